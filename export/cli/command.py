@@ -1,0 +1,119 @@
+"""What every command does around its work: flags, help, a quiet start and one-line errors."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from absl import flags
+
+from export.cli import flagfile
+from export.cli.settings import FlagError, Settings, spell
+
+S = TypeVar("S", bound=Settings)
+
+
+def run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
+    """Call `work` with the settings that the command line gives."""
+    if {"-h", "--help", "-help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
+        print(usage(kind, description or ""))
+        return
+    try:
+        settings = parse(kind, sys.argv[1:])
+        _import_tensorflow()
+        with _explained():
+            work(settings)
+    except FlagError as error:
+        _fail(str(error), 2)
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        _fail(f"{subject}{error.strerror or error}. Mend that, then run the same command again.")
+    except KeyboardInterrupt as interrupt:
+        _fail(str(interrupt) or "Interrupted.", getattr(interrupt, "status", 130), prefix="")
+
+
+def parse(kind: type[S], arguments: Sequence[str]) -> S:
+    """Settings from arguments. A flag on the command line overrides every flagfile."""
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    for name, each in kind.flags().items():
+        define = flags.DEFINE_bool if each.kind is bool and not each.many else flags.DEFINE_string
+        define(name, None, each.about.help, flag_values=values)
+    files, direct = _take_flagfiles(arguments)
+    expanded = [argument for file in files for argument in flagfile.read(file)]
+    try:
+        _, *stray = values(["", *expanded, *direct])
+    except flags.Error as error:
+        raise FlagError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
+    if stray:
+        raise FlagError(f"{stray[0]!r} belongs to no flag. Write flags as --name=value.")
+    given = {name: values[name].value for name in kind.flags() if values[name].present}
+    if files and "experiment" in kind.flags():
+        given.setdefault("experiment", Path(files[0]).stem)
+    return kind(**given)
+
+
+def usage(kind: type[Settings], description: str) -> str:
+    """The flags, under the first line of the class that declares them."""
+    lines = [description.strip(), "", "  --flagfile=FILE", "      Read flags from a file."]
+    for group in kind.__mro__[: kind.__mro__.index(Settings)]:
+        names = [name for name in vars(group).get("__annotations__", ()) if name in kind.flags()]
+        lines += ["", (group.__doc__ or "").splitlines()[0]] if names else []
+        for each in (kind.flags()[name] for name in names):
+            choices = f" One of: {', '.join(each.choices)}." if each.choices else ""
+            lines.append(f"  --{each.name}={spell(each.default)}")
+            lines.append(textwrap.indent(textwrap.fill(each.about.help + choices, 90), " " * 6))
+    return "\n".join(lines)
+
+
+def _take_flagfiles(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    files, others, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name in ("--flagfile", "-flagfile"):
+            files.append(value if equals else next(remaining, ""))
+        else:
+            others.append(argument)
+    return files, others
+
+
+def _import_tensorflow() -> None:
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Some start-up notices ignore that level, and go straight to the file descriptor.
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for library in ("tensorflow", "absl"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    import tensorflow as tf
+
+    from zoo import InputError
+
+    try:
+        yield
+    except InputError as error:
+        _fail(str(error))
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        if "No space left" in str(error):
+            _fail("No space left on the disk. Free some, then run the same command again.")
+        _fail("Out of memory. Use a smaller --batch_size, --image_size or network.")
+
+
+def _fail(message: str, status: int = 1, prefix: str = "Error: ") -> NoReturn:
+    print(prefix + " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

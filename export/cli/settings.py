@@ -1,0 +1,126 @@
+"""Frozen dataclasses whose fields are flags. A field's annotation is its flag's type."""
+
+import dataclasses
+import functools
+import math
+import os
+import types
+import typing
+from pathlib import Path
+from typing import Any, Literal
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_EXPECTED = {int: "a whole number", float: "a number", bool: "true or false"}
+
+
+class FlagError(ValueError):
+    """A flag or flagfile that cannot be right. The message names it, the cause and the cure."""
+
+
+@dataclasses.dataclass(frozen=True)
+class About:
+    """What an annotation cannot say about a flag.
+
+    Attributes:
+        help: One or two sentences for `--help`.
+        minimum: The smallest value allowed.
+        maximum: The largest.
+        path: Whether a leading ~ is the home folder.
+        per_layer: Whether it holds one value for each layer.
+        free: Whether it may change when a run resumes.
+    """
+
+    help: str
+    minimum: float = -math.inf
+    maximum: float = math.inf
+    path: bool = False
+    per_layer: bool = False
+    free: bool = False
+
+
+def flag(default: Any, help: str, **about: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"about": About(help, **about)})
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    """One field of a `Settings` class. None is spelled `auto`, and a tuple has commas."""
+
+    name: str
+    default: Any
+    about: About
+    kind: Any
+    optional: bool
+    many: bool
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    def value(self, given: Any) -> Any:
+        """The checked value for a flag's text, or for a Python caller's argument."""
+        if self.optional and (given is None or given in ("auto", "")):
+            return None
+        if not self.many:
+            return self._one(given)
+        if isinstance(given, str):
+            given = [item.strip() for item in given.removesuffix(",").split(",")]
+        items = given if isinstance(given, list | tuple) and given else [given]
+        return tuple(self._one(item) for item in items)
+
+    def _one(self, given: Any) -> Any:
+        text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+        if self.choices:
+            if text not in self.choices:
+                raise self._error(text, "one of " + ", ".join(self.choices))
+            return text
+        if self.kind is str:
+            if text.splitlines() not in ([], [text]):
+                raise self._error(text, "a single line")
+            return str(Path(text).expanduser()) if self.about.path and text[:1] == "~" else text
+        try:
+            value = _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)
+        except (KeyError, ValueError):
+            raise self._error(text, _EXPECTED[self.kind]) from None
+        low, high = self.about.minimum, self.about.maximum
+        if not (math.isfinite(value) and low <= value <= high):
+            bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:.10g}"
+            raise self._error(text, f"{_EXPECTED[self.kind]} {bounds}")
+        return value
+
+    def _error(self, text: str, expected: str) -> FlagError:
+        return FlagError(f"--{self.name} cannot be {text!r}. Give {expected}.")
+
+
+def spell(value: Any) -> str:
+    """A value as it is written after a flag's equals sign."""
+    if isinstance(value, tuple):
+        return ",".join(map(spell, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "auto" if value is None else str(value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Converts and checks its fields, whether they come from flags or from Python."""
+
+    def __post_init__(self) -> None:
+        for name, each in self.flags().items():
+            object.__setattr__(self, name, each.value(getattr(self, name)))
+
+    @classmethod
+    @functools.cache
+    def flags(cls) -> dict[str, Flag]:
+        flags = {}
+        for field in dataclasses.fields(cls):
+            kind: Any = field.type
+            optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
+            kind = typing.get_args(kind)[0] if optional else kind
+            many = typing.get_origin(kind) is tuple
+            kind = typing.get_args(kind)[0] if many else kind
+            about = field.metadata["about"]
+            flags[field.name] = Flag(field.name, field.default, about, kind, optional, many)
+        return flags

@@ -1,0 +1,26 @@
+"""Runs a SavedModel the way TF Serving does: in a session, from the graph alone."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Call = Callable[[str, Any], dict[str, np.ndarray]]
+
+
+@contextlib.contextmanager
+def served(version: Path) -> Iterator[Call]:
+    """Yield `call(signature, batch)` for the model in a version folder, on the CPU."""
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
+        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def
+
+        def call(signature: str, batch: Any) -> dict[str, np.ndarray]:
+            (feed,) = signatures[signature].inputs.values()
+            fetches = {name: output.name for name, output in signatures[signature].outputs.items()}
+            return session.run(fetches, {feed.name: batch})
+
+        yield call

@@ -1,0 +1,1 @@
+"""From `--dataset` to batches: sources, splits, the cache of decoded pictures, augmentation."""

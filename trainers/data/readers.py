@@ -1,0 +1,153 @@
+"""Random access to pictures, wherever they are stored.
+
+Reading by row is what lets every epoch have an exact seeded order, a restart begin mid-epoch
+and each worker read only its share, all in memory that does not grow with the pictures.
+"""
+
+import dataclasses
+import io
+import os
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from zoo.pictures import files
+from zoo.pictures.decode import decode
+from zoo.types import Tensor
+
+
+class Reader:
+    """Stored pictures. `fetch` runs in Python on a batch; the rest runs in the graph."""
+
+    shape: tuple[int, ...] | None = None
+    """Set where `items` gives pixels (B, *shape), and not a string per picture."""
+
+    encoded = False
+    """Whether each of `items` is a picture file's bytes."""
+
+    viewed = False
+    """Whether `items` are evaluation views already."""
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def items(self, rows: Tensor) -> Tensor:
+        dtype = tf.string if self.shape is None else tf.uint8
+        items = tf.numpy_function(self.fetch, [rows], dtype, stateful=False)
+        return tf.ensure_shape(items, (*rows.shape, *(self.shape or ())))
+
+    def picture(self, item: Tensor) -> Tensor:
+        """One of `items` as uint8 (H, W, 1 or 3)."""
+        return decode(item) if self.encoded else item
+
+    def name(self, row: int) -> str:
+        return f"picture {row}"
+
+    def survey(self, rows: np.ndarray) -> list[tuple[int, ...]]:
+        """The (H, W, 1 or 3) of these pictures, from their headers. Unreadable ones are left out."""
+        if self.shape is not None:
+            return [self.shape]
+        shapes = []
+        for row in rows:
+            (data,) = self.items(tf.constant([row])).numpy()
+            try:
+                with Image.open(io.BytesIO(data)) as image:
+                    grey = Image.getmodebase(image.mode) == "L"
+                    shapes.append((image.height, image.width, 1 if grey else 3))
+            except (OSError, ValueError, Image.DecompressionBombError):
+                continue
+        return shapes
+
+
+class Arrays(Reader):
+    """Pixels in memory."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.pixels = pixels
+        self.shape = pixels.shape[1:]
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return self.pixels[rows]
+
+
+class Files(Reader):
+    """One file a picture."""
+
+    encoded = True
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([self._read(row) for row in rows], object)
+
+    def _read(self, row: int) -> bytes:
+        try:
+            return files.read(self.paths[row])
+        except (OSError, ValueError, Image.DecompressionBombError):
+            return b""  # It then fails to decode, alone and not with its whole batch.
+
+    def name(self, row: int) -> str:
+        return self.paths[row]
+
+
+@dataclasses.dataclass
+class Records(Reader):
+    """The encoded pictures of `tf.train.Example`s in TFRecord files.
+
+    `places` has a row (shard, offset, length) for each record.
+    """
+
+    shards: Sequence[str]
+    places: np.ndarray
+    key: str
+    encoded = True
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        records = []
+        for shard, offset, length in self.places[rows]:
+            with io.FileIO(self.shards[shard]) as file:
+                records.append(os.pread(file.fileno(), length, offset))
+        return np.array(records, object)
+
+    def items(self, rows: Tensor) -> Tensor:
+        feature = {self.key: tf.io.FixedLenFeature((), tf.string)}
+        return tf.io.parse_example(super().items(rows), feature)[self.key]
+
+    def name(self, row: int) -> str:
+        shard, offset, _ = self.places[row]
+        return f"the record at byte {offset} of {self.shards[shard]}"
+
+
+class Cache(Reader):
+    """Decoded pictures in an open file: views of this shape, or without one, serialised tensors.
+
+    It is read and not mapped, so that its pages never count as the process's memory.
+    """
+
+    def __init__(self, file: BinaryIO, shape: tuple[int, ...] | None, channels: int) -> None:
+        self.file = file
+        self.shape = shape
+        self.viewed = shape is not None
+        self.channels = channels
+        self.offsets = [0]
+
+    def append(self, records: Sequence[bytes]) -> None:
+        for record in records:
+            self.offsets.append(self.offsets[-1] + self.file.write(record))
+        self.file.flush()
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        offsets, file = self.offsets, self.file.fileno()
+        records = [os.pread(file, offsets[r + 1] - offsets[r], offsets[r]) for r in rows.tolist()]
+        if self.shape is None:
+            return np.array(records, object)
+        return np.frombuffer(b"".join(records), np.uint8).reshape(-1, *self.shape)
+
+    def picture(self, item: Tensor) -> Tensor:
+        if self.shape is not None:
+            return item
+        return tf.ensure_shape(tf.io.parse_tensor(item, tf.uint8), (None, None, self.channels))

@@ -1,0 +1,117 @@
+"""Data sets from TensorFlow Datasets, read record by record from their prepared files."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from trainers import console
+from trainers.data.memo import remembered
+from trainers.data.readers import Records
+from trainers.data.splits import Data, Split, digest
+from trainers.settings import DataSettings
+from zoo import InputError
+from zoo.types import Tensor
+
+_IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
+# A TFRecord has 12 bytes before each record and 4 after it.
+_HEADER, _FOOTER = 12, 4
+
+
+def read_tfds(settings: DataSettings) -> Data:
+    builder = _builder(settings)
+    image, label = _keys(builder)
+    if not builder.is_prepared():
+        _prepare(builder, settings)
+    info = builder.info
+    if info.file_format != tfds.core.FileFormat.TFRECORD or not Path(builder.data_dir).is_dir():
+        raise InputError(
+            f"{builder.data_dir} is not a local folder of TFRecord files. Name another "
+            "--data_dir, and the data set is prepared there."
+        )
+    splits = {}
+    for name in ("train", "validation", "test"):
+        if name in info.splits:
+            split = _split([str(path) for path in info.splits[name].filepaths], image, label)
+            splits |= {name: split} if split else {}
+    if "train" not in splits:
+        raise InputError(f"--dataset={settings.dataset} has no labelled train split. Use another.")
+    identity = digest(info.full_name, *(split.labels for split in splits.values()))
+    return Data(list(info.features[label].names), identity, **splits)
+
+
+def _builder(settings: DataSettings) -> Any:
+    try:
+        return tfds.builder(settings.dataset, data_dir=settings.data_dir)
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        names = ["sample", *tfds.list_builders(with_community_datasets=False)]
+        close = difflib.get_close_matches(settings.dataset, names, 1)
+        raise InputError(
+            f"--dataset={settings.dataset} is no folder, file or TFDS data set. "
+            + (f"Did you mean {close[0]}?" if close else "Check its spelling.")
+        ) from None
+
+
+def _keys(builder: Any) -> tuple[str, str]:
+    """The names of the picture and its class; the supervised pair first."""
+    features = builder.info.features
+    supervised = [key for key in builder.info.supervised_keys or () if isinstance(key, str)]
+    keys = [*supervised, *sorted(features, key=lambda key: key not in ("image", "label"))]
+    images = [key for key in keys if isinstance(features[key], tfds.features.Image)]
+    labels = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
+    if not (images and labels):
+        raise InputError(f"--dataset={builder.name} has no pictures with a class. Use another.")
+    return images[0], labels[0]
+
+
+def _prepare(builder: Any, settings: DataSettings) -> None:
+    root = Path(settings.data_dir or tfds.core.constants.get_default_data_dir()).expanduser()
+    manual = Path(settings.manual_dir or root / "downloads" / "manual")
+    if builder.name == "imagenet2012" and not all((manual / f).is_file() for f in _IMAGENET_FILES):
+        raise InputError(
+            f"--dataset=imagenet2012 needs {' and '.join(_IMAGENET_FILES)} from image-net.org, "
+            f"unextracted, in {manual} (--manual_dir). Or set --dataset to a folder with "
+            "train/CLASS/ and val/CLASS/."
+        )
+    console.say(f"Preparing {builder.name} in {builder.data_dir}. This is done once.")
+    config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
+    try:
+        builder.download_and_prepare(download_config=config)
+    except Exception as error:  # Each builder raises what it likes.
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(
+            f"--dataset={builder.name} could not be prepared: {cause}. Check the network, "
+            "--data_dir and --manual_dir."
+        ) from error
+
+
+def _split(shards: list[str], image: str, label: str) -> Split | None:
+    """The labelled records, if the first is one."""
+
+    def describe(records: Tensor) -> Tensor:
+        parsed = tf.io.parse_example(records, {label: tf.io.FixedLenFeature((), tf.int64)})
+        return tf.stack([tf.cast(tf.strings.length(records), tf.int64), parsed[label]], 1)
+
+    def index() -> np.ndarray:
+        """A row (shard, offset, length, label) a record."""
+        parts = []
+        for number, shard in enumerate(shards):
+            batches = tf.data.TFRecordDataset(shard, buffer_size=2**22).batch(256).map(describe)
+            lengths, labels = np.concatenate([np.empty((0, 2), int), *batches]).T
+            ends = np.cumsum(_HEADER + lengths + _FOOTER) - _FOOTER
+            parts.append(np.stack([np.full_like(ends, number), ends - lengths, lengths, labels], 1))
+        return np.concatenate(parts)
+
+    stamps = [(shard, (stat := Path(shard).stat()).st_size, stat.st_mtime_ns) for shard in shards]
+    try:
+        if describe(next(iter(tf.data.TFRecordDataset(shards).batch(1))))[0, 1] < 0:
+            return None
+        rows = remembered(f"records-{digest(stamps, label)}", index)
+    except tf.errors.DataLossError:
+        folder = Path(shards[0]).parent
+        raise InputError(f"{folder} is damaged. Delete it, and it is prepared again.") from None
+    split = Split.whole(Records(shards, rows[:, :3], image), rows[:, 3])
+    return split.take(np.flatnonzero(split.labels >= 0))

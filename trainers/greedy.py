@@ -1,0 +1,22 @@
+"""Train a convolutional network greedily, and export each layer as a SavedModel."""
+
+from typing import TYPE_CHECKING
+
+from export.cli import command
+from trainers.settings import GreedySettings
+
+if TYPE_CHECKING:
+    from zoo import Stack
+
+
+def train(settings: GreedySettings) -> "Stack":
+    """Start, resume or grow the run that `settings` describes, and return its stack."""
+    # Imported here, so that --help and flag errors do not wait for TensorFlow.
+    from trainers.loop.growth import grow
+    from trainers.methods.supervised import Supervised
+
+    return grow(settings, Supervised(settings))
+
+
+if __name__ == "__main__":
+    command.run(train, GreedySettings, __doc__)

@@ -1,0 +1,49 @@
+"""Scores that count each picture exactly once, on any number of replicas."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from trainers.data.batches import evaluation_batches
+from trainers.data.splits import Split
+from trainers.loop.machine import Machine
+from zoo import Stack
+from zoo.types import Tensor
+
+
+class Predictor:
+    """Runs some of a stack's heads over a split. The stack's weights are on the machine."""
+
+    def __init__(
+        self, machine: Machine, stack: Stack, heads: Sequence[int], split: Split, batch_size: int
+    ) -> None:
+        def replica(images: Tensor, labels: Tensor) -> Tensor:
+            inputs = stack.preprocessing.normalize(images)
+            return tf.stack(stack.propagate(inputs, max(heads), heads)[1], axis=1)
+
+        def predict(batch: Any) -> Tensor:
+            return machine.strategy.gather(machine.strategy.run(replica, batch), axis=0)
+
+        size = math.ceil(min(batch_size, len(split)) / machine.replicas) * machine.replicas
+        batches = functools.partial(evaluation_batches, split, stack.preprocessing.view, size)
+        self._batches = machine.distribute(batches, size)
+        self._predict = tf.function(predict, autograph=False)
+        self._heads = heads
+        self.labels = split.labels
+
+    def probabilities(self) -> dict[int, np.ndarray]:
+        """(N, classes) for each head's layer."""
+        padded = np.concatenate([self._predict(batch).numpy() for batch in self._batches])
+        return {layer: padded[: len(self.labels), n] for n, layer in enumerate(self._heads)}
+
+
+def accuracy(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
+    """The share of labels among the `top` likeliest classes. A tie goes to the first, as in argmax."""
+    own = probabilities[np.arange(len(labels)), labels, None]
+    earlier = np.arange(probabilities.shape[1]) < labels[:, None]
+    ahead = ~(probabilities <= own) | ((probabilities == own) & earlier)
+    return float(np.mean(ahead.sum(1) < top))

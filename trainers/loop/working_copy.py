@@ -1,0 +1,97 @@
+"""A stack as it trains: on the machine's devices, in its precision, with a folded prefix.
+
+The run's own stack stays float32 and undistributed, so one worker can save and export it alone.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainers.loop.machine import Machine
+from trainers.loop.stage import Method, Plan, Stage
+from trainers.loop.steppers import Pipeline, SharedBatch, Stepper
+from zoo import Stack
+from zoo.layers import clone
+from zoo.types import Tensor
+
+
+class WorkingCopy:
+    """The top `sum(sizes)` layers as stages, on the frozen blocks beneath and none of their heads."""
+
+    def __init__(
+        self, machine: Machine, method: Method, stack: Stack, sizes: Sequence[int], plan: Plan
+    ) -> None:
+        self._machine, self._original = machine, stack
+        self._frozen = stack.depth - sum(sizes)
+        self.top_layers = list(itertools.accumulate(sizes, initial=self._frozen))[1:]
+        self._devices = self._place() if machine.layer_devices else [""] * len(sizes)
+        policy = machine.policy
+        frozen = [block.frozen() for block in stack.blocks[: self._frozen]]
+        with machine.scope(self._devices[0]):
+            preprocessing = clone(stack.preprocessing, policy)
+            blocks = [clone(block, policy) for block in frozen]
+        heads = [None] * stack.depth
+        self.stages: list[Stage] = []
+        for top, device in zip(self.top_layers, self._devices, strict=True):
+            with machine.scope(device):
+                own = [clone(block, policy) for block in stack.blocks[len(blocks) : top]]
+                if (head := stack.heads[top - 1]) is not None:
+                    heads[top - 1] = clone(head, policy)
+                self.stages.append(method.stage(own, heads[top - 1], plan))
+            blocks += own
+        self.stack = Stack(preprocessing, blocks, heads)
+
+    def _place(self) -> list[str]:
+        devices = self._machine.layer_devices
+        costs = [_multiplications(self._original, layer) for layer in self.top_layers]
+        return [devices[part] for part in balanced(costs, len(devices))]
+
+    def stepper(self, batches: Iterable[Any]) -> Stepper:
+        def prefix(images: Tensor) -> Tensor:
+            return self.stack.propagate(self.stack.preprocessing.normalize(images), self._frozen)[0]
+
+        if self._machine.layer_devices:
+            return Pipeline(self._machine, prefix, self.stages, self._devices, batches)
+        return SharedBatch(self._machine, prefix, self.stages, batches)
+
+    def variables(self) -> dict[str, Any]:
+        return {name: v for stage in self.stages for name, v in stage.variables().items()}
+
+    def write_back(self) -> None:
+        """Give the original stack what has been learned."""
+        for kind in ("blocks", "heads"):
+            pairs = zip(getattr(self.stack, kind), getattr(self._original, kind), strict=True)
+            for trained, original in list(pairs)[self._frozen :]:
+                if trained is not None:
+                    original.set_weights(trained.get_weights())
+
+
+def balanced(costs: Sequence[float], parts: int) -> list[int]:
+    """Cut costs into at most `parts` runs, so that the dearest run is as cheap as can be.
+
+    Returns each item's run.
+    """
+
+    def filled(limit: float) -> list[int]:
+        runs, run, load = [], 0, 0.0
+        for cost in costs:
+            run, load = (run + 1, cost) if load + cost > limit else (run, load + cost)
+            runs.append(run)
+        return runs
+
+    totals = np.cumsum([0, *costs])
+    limits = np.unique(totals[:, None] - totals)
+    return next(runs for x in limits[limits >= max(costs)] if (runs := filled(x))[-1] < parts)
+
+
+def _multiplications(stack: Stack, layer: int) -> int:
+    """Roughly what a layer's block and head cost per picture."""
+    block, head = stack.blocks[layer - 1], stack.heads[layer - 1]
+    _, height, width, _ = stack.map_shape(layer)
+    convolutions = sum(each.count_params() for each in getattr(head, "blocks", ()))
+    shrink = getattr(head, "shrink", 1)
+    per_cell = block.count_params() + convolutions / shrink**2
+    return math.ceil(height * width * per_cell + (head.count_params() if head else 0))

@@ -1,0 +1,1 @@
+"""The ways to train a layer. Each is a `trainers.loop.stage.Method` with its `Stage`."""

@@ -1,0 +1,7 @@
+"""The trainers' flags, as frozen dataclasses. Importing them does not import TensorFlow."""
+
+from trainers.settings.common import DataSettings, LayerwiseSettings, at_layer
+from trainers.settings.greedy import GreedySettings
+from trainers.settings.optimizer import OptimizerSettings
+
+__all__ = ["DataSettings", "GreedySettings", "LayerwiseSettings", "OptimizerSettings", "at_layer"]

@@ -1,0 +1,157 @@
+"""Flags that do not depend on how a layer is trained."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
+
+from export.cli.settings import FlagError, Settings, flag
+from trainers.settings.optimizer import OptimizerSettings
+
+T = TypeVar("T")
+MAX_LAYERS = 1000
+
+
+def at_layer(values: Sequence[T], index: int) -> T:
+    """A per-layer flag's value for a layer, counted from 0. Its last value repeats."""
+    return values[min(index, len(values) - 1)]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataSettings(Settings):
+    """Data"""
+
+    # A run compares the data itself when it resumes, so the flags that locate it are free.
+    dataset: str = flag(
+        "sample",
+        "sample (bundled), a TFDS name, a folder of pictures, or an .npz with x_train, y_train, "
+        "x_test and y_test.",
+        path=True,
+        free=True,
+    )
+    data_dir: str | None = flag(None, "Where TFDS keeps data sets.", path=True, free=True)
+    manual_dir: str | None = flag(
+        None, "Where TFDS finds files that you download yourself.", path=True, free=True
+    )
+    validation_fraction: float = flag(
+        0.05,
+        "The seeded slice of the training set that is kept out of training.",
+        minimum=0,
+        maximum=0.9,
+    )
+    max_examples: int | None = flag(
+        None, "Use at most this many examples of each split, from all classes.", minimum=2
+    )
+    seed: int = flag(0, "Seeds weights, order and augmentation.", minimum=0, maximum=2**32 - 1)
+    cache_gb: float = flag(
+        16.0,
+        "Decoded pictures are kept in a temporary file if they fit in this many gigabytes. "
+        "It changes speed only.",
+        minimum=0,
+        free=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PictureSettings(Settings):
+    """Pictures"""
+
+    image_size: tuple[int, ...] | None = flag(
+        None,
+        "A side, or height,width. By default the data's own if its pictures are alike and at "
+        "most 96 pixels, and otherwise 64.",
+        minimum=1,
+        maximum=4096,
+    )
+    crop_fraction: float | None = flag(
+        None,
+        "The share of a side that evaluation's centre crop keeps; by default all.",
+        minimum=0.1,
+        maximum=1,
+    )
+    random_crop: bool = flag(False, "Train on random resized crops, as for ImageNet.")
+    shift: int = flag(1, "Shift training pictures by up to this many pixels, on black.", minimum=0)
+    flip: bool = flag(False, "Mirror each training picture in every other epoch.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.image_size and len(self.image_size) > 2:
+            raise FlagError("--image_size has more than two numbers. Give a side or height,width.")
+        if self.image_size:
+            object.__setattr__(self, "image_size", (self.image_size[0], self.image_size[-1]))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Settings):
+    """The run"""
+
+    run_dir: str | None = flag(
+        None,
+        "Where everything is written; by default runs/EXPERIMENT-DATASET. The same command "
+        "again resumes.",
+        path=True,
+        free=True,
+    )
+    experiment: str = flag("default", "By default, the first flagfile's name.", free=True)
+    epochs: tuple[float, ...] | None = flag(
+        None,
+        "Epochs per layer: one number, or one per layer. By default more for smaller data sets.",
+        minimum=0.001,
+        per_layer=True,
+    )
+    batch_size: int = flag(128, "The global batch, over all replicas.", minimum=2)
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = flag(
+        "auto", "What training computes in. Weights, test scores and exports are float32."
+    )
+    replicas: int | None = flag(
+        None,
+        "How many GPUs to use (by default all) or, without any, logical CPU devices. "
+        "TF_CONFIG adds workers.",
+        minimum=1,
+        maximum=256,
+        free=True,
+    )
+    checkpoint_seconds: float = flag(120.0, "The time between checkpoints.", minimum=0, free=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSettings):
+    """Growing a stack"""
+
+    max_layers: int | None = flag(
+        None,
+        "Stop after training this many layers. Run again with more, and the stack grows.",
+        minimum=1,
+        maximum=MAX_LAYERS,
+        free=True,
+    )
+    base: str | None = flag(
+        None, "Build on the frozen blocks of this run or .keras file.", path=True, free=True
+    )
+    base_layers: int | None = flag(None, "Use only this many of the base's layers.", minimum=1)
+    feature_grid: int = flag(
+        2, "The side that exported `features` are averaged to.", minimum=1, maximum=256
+    )
+    patience: int | None = flag(
+        None,
+        "Stop once this many layers in a row have not raised the best validation accuracy.",
+        minimum=1,
+        free=True,
+    )
+    placement: Literal["batch", "layers"] = flag(
+        "batch",
+        "What each device gets: a share of the batch or, where layers train side by side, "
+        "layers of its own.",
+        free=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.base_layers and not self.base:
+            raise FlagError("--base_layers has no --base to choose from. Give one.")
+
+    def deciding(self, name: str, layers: int) -> Any:
+        """As much of a flag's value as decides what the first `layers` layers learn."""
+        value = getattr(self, name)
+        if value is None or not self.flags()[name].about.per_layer:
+            return value
+        return tuple(at_layer(value, index) for index in range(layers))

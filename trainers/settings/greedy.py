@@ -1,0 +1,86 @@
+"""The flags of `trainers.greedy`."""
+
+import dataclasses
+from typing import Any, Literal
+
+from export.cli.settings import FlagError, flag
+from trainers.settings.common import LayerwiseSettings, at_layer
+
+Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
+Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr"]
+_MAX_WIDTH = 2**15
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GreedySettings(LayerwiseSettings):
+    """The network. A list has one value per layer, and its last value repeats."""
+
+    widths: tuple[int, ...] = flag(
+        (32, 64, 96),
+        "Each block's filters. Their number is the default depth.",
+        minimum=1,
+        maximum=_MAX_WIDTH,
+        per_layer=True,
+    )
+    downsample: tuple[Downsampling, ...] = flag(
+        ("max_after", "max_after", "none", "max_after"),
+        "How each block halves its maps. Blocks past the end of this list do not.",
+        per_layer=True,
+    )
+    head: tuple[Head, ...] = flag(
+        ("next",),
+        "Each layer's head. A next head is made of the blocks to come, which start from what it "
+        "learned.",
+        per_layer=True,
+    )
+    k: int = flag(3, "Convolutions trained at once: the block and k - 1.", minimum=1, maximum=16)
+    head_widths: tuple[int, ...] | None = flag(
+        None,
+        "The width of each head's hidden layers; by default a multiple of its block's.",
+        minimum=1,
+        maximum=_MAX_WIDTH,
+        per_layer=True,
+    )
+    batch_norm: bool = flag(True, "Normalise each convolution's output.")
+    batch_norm_scale: bool = flag(False, "Let that batch norm learn a scale.")
+    bias: tuple[bool, ...] | None = flag(
+        None, "Whether each block has a bias; by default, without batch norm.", per_layer=True
+    )
+    initialization: Literal["identity", "uniform", "he"] = flag(
+        "identity", "identity starts a block as a copy of its input; uniform is PyTorch's default."
+    )
+    label_smoothing: float = flag(0.2, "The probability spread evenly.", minimum=0, maximum=0.9)
+    schedule: Literal["sequential", "decoupled", "end_to_end"] = flag(
+        "sequential",
+        "Train and freeze one layer after another; train all at once, with no gradient between "
+        "them; or backpropagate from the last head.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        described = max(len(self.widths), self.depth)
+        if self.epochs and len(self.epochs) > described:
+            raise FlagError(
+                f"--epochs has {len(self.epochs)} values for {described} layers. "
+                "Give one number, or one per layer."
+            )
+        if self.placement == "layers" and self.schedule != "decoupled":
+            raise FlagError("--placement=layers needs --schedule=decoupled. Add it.")
+        if self.patience and self.schedule != "sequential":
+            raise FlagError("--patience needs layers that finish in turn: --schedule=sequential.")
+        if self.patience and not self.validation_fraction:
+            raise FlagError("--patience needs validation pictures. Raise --validation_fraction.")
+
+    @property
+    def depth(self) -> int:
+        return self.max_layers or len(self.widths)
+
+    def downsampling(self, index: int) -> str:
+        return self.downsample[index] if index < len(self.downsample) else "none"
+
+    def deciding(self, name: str, layers: int) -> Any:
+        if name in ("widths", "downsample", "bias") and at_layer(self.head, layers - 1) == "next":
+            layers += self.k - 1
+        if name == "downsample":
+            return tuple(self.downsampling(index) for index in range(layers))
+        return super().deciding(name, layers)

@@ -1,0 +1,10 @@
+"""Keras layers. They use `keras.ops`, so they work in any model and on any back end."""
+
+from zoo.layers.block import GreedyBlock
+from zoo.layers.cloning import clone
+from zoo.layers.ensemble import Ensemble
+from zoo.layers.head import AuxiliaryHead
+from zoo.layers.normalization import BatchNorm
+from zoo.layers.preprocessing import Preprocessing
+
+__all__ = ["AuxiliaryHead", "BatchNorm", "Ensemble", "GreedyBlock", "Preprocessing", "clone"]

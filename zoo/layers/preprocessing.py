@@ -1,0 +1,54 @@
+"""The first layer of every stack, so that preprocessing travels with the weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from zoo.pictures.view import View
+from zoo.types import Shape, Tensor
+
+
+@keras.saving.register_keras_serializable("layerwise")
+class Preprocessing(keras.layers.Layer):
+    """Turns pixels from 0 to 255, of any size, grey or colour, into a stack's input.
+
+    Args:
+        size: The height and width that pictures are cropped and resized to.
+        mean: Per channel, on a scale of 0 to 1. Its length sets the number of channels.
+        std: Likewise.
+        crop_fraction: The share of the picture's side that the centre crop keeps.
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        mean: Sequence[float],
+        std: Sequence[float],
+        crop_fraction: float = 1.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.view = View(size[0], size[1], len(mean), crop_fraction)
+        self.mean = [float(value) for value in mean]
+        self.std = [float(value) for value in std]
+
+    def call(self, images: Tensor) -> Tensor:
+        return self.normalize(self.view.of(images))
+
+    def normalize(self, images: Tensor) -> Tensor:
+        """Standardise pictures that already have the view's shape."""
+        mean, std = (255 * ops.array(list(values), "float32") for values in (self.mean, self.std))
+        return ops.cast((ops.cast(images, "float32") - mean) / std, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape[0], *self.view.shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {
+            "size": [self.view.height, self.view.width],
+            "mean": list(self.mean),
+            "std": list(self.std),
+            "crop_fraction": self.view.crop_fraction,
+        }

@@ -1,0 +1,1 @@
+"""How a picture is found, decoded and prepared. Only `decode` and `exif` need TensorFlow."""

@@ -1,0 +1,73 @@
+"""What a stack sees of a picture, in evaluation and in every export."""
+
+import dataclasses
+
+from keras import ops
+
+from zoo.types import Tensor
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """The largest central box of this shape, scaled by `crop_fraction`, and resized."""
+
+    height: int
+    width: int
+    channels: int
+    crop_fraction: float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    def keeps(self, shape: tuple[int | None, ...]) -> bool:
+        """Whether a picture of this shape is its own view."""
+        return tuple(shape) == self.shape and self.crop_fraction == 1
+
+    def of(self, images: Tensor) -> Tensor:
+        """Pixels (B, H, W, 1 or 3) from 0 to 255, as uint8 (B, height, width, channels)."""
+        if self.keeps(images.shape[1:]) and ops.dtype(images) == "uint8":
+            return images
+        pixels = to_pixels(to_channels(self._resized(images), self.channels))
+        return ops.reshape(pixels, (-1, *self.shape))
+
+    def _resized(self, images: Tensor) -> Tensor:
+        _, height, width, _ = ops.shape(images)
+        rows = self._kept(height, width, self.height, self.width)
+        columns = self._kept(width, height, self.width, self.height)
+        top, left = (height - rows) // 2, (width - columns) // 2
+        box = ops.cast(images[:, top : top + rows, left : left + columns], "float32")
+
+        def resize() -> Tensor:
+            return ops.image.resize(box, (self.height, self.width), antialias=True)
+
+        fits = (rows == self.height) & (columns == self.width)
+        if isinstance(fits, bool):
+            return box if fits else resize()
+        return ops.cond(fits, lambda: box, resize)
+
+    def _kept(self, side: Tensor, other: Tensor, target: int, other_target: int) -> Tensor:
+        """The box's length along `side`: a Python number where the shape is static."""
+        if isinstance(side, int) and isinstance(other, int):
+            longest = min(side, other * target / other_target)
+            return max(1, int(longest * self.crop_fraction + 0.5))
+        side, other = ops.cast(side, "float64"), ops.cast(other, "float64")
+        longest = ops.minimum(side, other * target / other_target)
+        return ops.maximum(1, ops.cast(longest * self.crop_fraction + 0.5, "int32"))
+
+
+def to_channels(images: Tensor, channels: int) -> Tensor:
+    """Float pictures (..., 1 or 3) as (..., channels), by repetition or by luma."""
+    if images.shape[-1] == channels:
+        return images
+    colour = images * ops.ones(3, "float32")
+    if channels == 3:
+        return colour
+    return ops.sum(colour * ops.array(_LUMA, "float32"), axis=-1, keepdims=True)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """Round floats to uint8."""
+    return ops.cast(ops.clip(images + 0.5, 0, 255), "uint8")

@@ -1,0 +1,9 @@
+"""Names for annotations."""
+
+from typing import Any, TypeAlias
+
+Tensor: TypeAlias = Any
+"""A tensor of the Keras back end in use."""
+
+Shape: TypeAlias = tuple[Any, ...]
+"""A static shape, in which an unknown length is None."""
