@@ -1,8 +1,8 @@
 """What a model is: layers, stacks and optimizers, on any Keras back end."""
 
-from zoo import layers, optimizers
+from zoo import initializers, layers, optimizers
 from zoo.errors import InputError
 from zoo.stack import Stack
 from zoo.storage import load
 
-__all__ = ["InputError", "Stack", "layers", "load", "optimizers"]
+__all__ = ["InputError", "Stack", "initializers", "layers", "load", "optimizers"]

@@ -89,11 +89,12 @@ class Stack(keras.Model):
     ) -> tuple[Tensor, list[Tensor]]:
         """From preprocessed pictures to a layer's maps, and the probabilities of these heads."""
         maps, probabilities = inputs, []
-        for number, block in enumerate(self.blocks[:layer], 1):
+        for number, (block, head) in enumerate(
+            zip(self.blocks[:layer], self.heads, strict=False), 1
+        ):
             maps = block(maps, training=training)
-            if number in heads:
-                logits = self.heads[number - 1](maps, training=training)
-                probabilities.append(ops.softmax(logits))
+            if head is not None and number in heads:
+                probabilities.append(ops.softmax(head(maps, training=training)))
         return maps, probabilities
 
     def pool(self, maps: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ def render(settings: Settings) -> str:
 
 
 def _locate(path: Path, including: tuple[Path, ...]) -> Path:
-    places = [path, *(parent.parent / path for parent in including[-1:])]
+    """Look beside the including file, then in the working directory, then in the package."""
+    places = [*(parent.parent / path for parent in including[-1:]), path]
     if path.parent.name == "configs":
         places.append(_INSTALLED / path)
     for place in places:

@@ -63,7 +63,7 @@ def reduced(picture: Tensor, view: View) -> Tensor:
         smaller = tf.cast(size * factor + 0.5, tf.int32)
         return to_pixels(tf.image.resize(picture, smaller, antialias=True))
 
-    return _in_channels(tf.cond(factor < 1, shrink, lambda: picture), view)
+    return to_channels(tf.cond(factor < 1, shrink, lambda: picture), view.channels)
 
 
 def random_crop(picture: Tensor, noise: Tensor, view: View) -> Tensor:
@@ -79,18 +79,12 @@ def random_crop_of_file(data: Tensor, noise: Tensor, view: View) -> Tensor:
 
     def partly() -> Tensor:
         box = decode.decode_jpeg_box(data, size, *crop_box(size, noise))
-        return _resized(_in_channels(box, view), view)
+        return _resized(to_channels(box, view.channels), view)
 
     def wholly() -> Tensor:
         return random_crop(decode.decode(data), noise, view)
 
     return tf.cond((short > 0) & (short <= kept_side(view)), partly, wholly)
-
-
-def _in_channels(picture: Tensor, view: View) -> Tensor:
-    if picture.shape[-1] == view.channels:
-        return picture
-    return to_pixels(to_channels(tf.cast(picture, tf.float32), view.channels))
 
 
 def _resized(box: Tensor, view: View) -> Tensor:

@@ -1,6 +1,5 @@
 """One pass over the pictures before training: it finds the unreadable ones and fills the cache."""
 
-import dataclasses
 import math
 import shutil
 import tempfile
@@ -49,7 +48,7 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
     pixels as the files, and has no name, so nothing is left behind when the process dies.
     """
     room = min(cache_gb * 1e9, shutil.disk_usage(folder).free / 2)
-    splits, skipped = {}, 0
+    splits, skipped = data.splits(), 0
     for name, split in data.splits().items():
         whole = random_crop and name == "train"
         shape = split.reader.shape
@@ -69,7 +68,7 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
             continue
         _report_skipped(split, name, readable, data.class_names)
         skipped += len(split) - len(readable)
-    return dataclasses.replace(data, skipped=skipped, **splits)  # type: ignore[arg-type]
+    return Data.of(data.class_names, data.identity, splits, skipped)
 
 
 def _bytes_per_picture(split: Split, view: View, whole: bool) -> float:

@@ -45,7 +45,7 @@ def read_folder(root: Path) -> Data:
         splits[split] = Split.whole(Files(paths), labels)
         prefix = len(str(root))
         contents.append(digest([p[prefix:] for p in paths], np.array(list(map(_size, paths)))))
-    return Data(class_names, digest(*contents), **splits)
+    return Data.of(class_names, digest(*contents), splits)
 
 
 def _size(path: str) -> int:

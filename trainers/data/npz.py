@@ -40,7 +40,7 @@ def read_npz(path: Path) -> Data:
         splits[name] = Split.whole(Arrays(pixels[name]), np.searchsorted(classes, labels[name]))
     class_names = _class_names(classes, arrays.get("class_names"), path)
     identity = digest(class_names, *pixels.values(), *(s.labels for s in splits.values()))
-    return Data(class_names, identity, **splits)
+    return Data.of(class_names, identity, splits)
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:

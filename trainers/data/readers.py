@@ -47,10 +47,10 @@ class Reader:
         return f"picture {row}"
 
     def survey(self, rows: np.ndarray) -> list[tuple[int, ...]]:
-        """The (H, W, 1 or 3) of these pictures, from their headers. Unreadable ones are left out."""
+        """The (H, W, 1 or 3) of these pictures, from their headers, where those are whole."""
         if self.shape is not None:
             return [self.shape]
-        shapes = []
+        shapes: list[tuple[int, ...]] = []
         for row in rows:
             (data,) = self.items(tf.constant([row])).numpy()
             try:

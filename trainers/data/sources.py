@@ -1,5 +1,6 @@
 """What `--dataset` names."""
 
+import re
 from pathlib import Path
 
 from trainers.data.folder import read_folder
@@ -13,6 +14,12 @@ _SAMPLE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
 
 def is_path(dataset: str) -> bool:
     return dataset not in ("sample", "") and Path(dataset).exists()
+
+
+def default_folder(purpose: str, dataset: str) -> Path:
+    """Where results go unless a flag says otherwise."""
+    name = Path(dataset).resolve().stem if is_path(dataset) else dataset
+    return Path("runs", re.sub(r"[^\w.-]+", "_", f"{purpose}-{name}"))
 
 
 def open_data(settings: DataSettings) -> Data:

@@ -33,7 +33,7 @@ class Split:
         return Split(self.reader, self.rows[positions], self.labels[positions])
 
     def divide(self, count: int, seed: int) -> tuple["Split", "Split"]:
-        """`count` examples and the rest. The first part has every class, then each in proportion."""
+        """`count` examples, with one of every class and then in proportion, and the rest."""
         order = np.random.default_rng(seed).permutation(len(self))
         order = order[np.argsort(self.labels[order], kind="stable")]
         _, starts, sizes = np.unique(self.labels[order], return_index=True, return_counts=True)
@@ -59,6 +59,13 @@ class Data:
     validation: Split | None = None
     test: Split | None = None
     skipped: int = 0
+
+    @classmethod
+    def of(
+        cls, class_names: list[str], identity: str, splits: dict[str, Split], skipped: int = 0
+    ) -> "Data":
+        others = splits.get("validation"), splits.get("test")
+        return cls(class_names, identity, splits["train"], *others, skipped)
 
     def splits(self) -> dict[str, Split]:
         named = {"train": self.train, "validation": self.validation, "test": self.test}

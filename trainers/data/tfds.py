@@ -32,7 +32,7 @@ def read_tfds(settings: DataSettings) -> Data:
             f"{builder.data_dir} is not a local folder of TFRecord files. Name another "
             "--data_dir, and the data set is prepared there."
         )
-    splits = {}
+    splits: dict[str, Split] = {}
     for name in ("train", "validation", "test"):
         if name in info.splits:
             split = _split([str(path) for path in info.splits[name].filepaths], image, label)
@@ -40,7 +40,7 @@ def read_tfds(settings: DataSettings) -> Data:
     if "train" not in splits:
         raise InputError(f"--dataset={settings.dataset} has no labelled train split. Use another.")
     identity = digest(info.full_name, *(split.labels for split in splits.values()))
-    return Data(list(info.features[label].names), identity, **splits)
+    return Data.of(list(info.features[label].names), identity, splits)
 
 
 def _builder(settings: DataSettings) -> Any:

@@ -42,7 +42,7 @@ class Predictor:
 
 
 def accuracy(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
-    """The share of labels among the `top` likeliest classes. A tie goes to the first, as in argmax."""
+    """The share of labels among the `top` likeliest classes. Ties go to the first class."""
     own = probabilities[np.arange(len(labels)), labels, None]
     earlier = np.arange(probabilities.shape[1]) < labels[:, None]
     ahead = ~(probabilities <= own) | ((probabilities == own) & earlier)

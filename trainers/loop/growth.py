@@ -1,18 +1,20 @@
 """A run from start to end: train layers, freeze them, score them, export them, and go on."""
 
 import gc
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from export import publish
 from trainers import console
+from trainers.data import sources
 from trainers.loop.checkpoint import Position
 from trainers.loop.evaluation import Predictor, accuracy
 from trainers.loop.fit import Fit, epochs_of
 from trainers.loop.machine import Machine
 from trainers.loop.run_directory import RunDirectory
-from trainers.loop.setup import Setup, run_path, set_up
+from trainers.loop.setup import Setup, set_up
 from trainers.loop.stage import Method
 from trainers.settings import LayerwiseSettings
 from zoo import InputError, Stack
@@ -22,7 +24,8 @@ from zoo.layers import Ensemble, clone
 def grow(settings: LayerwiseSettings, method: Method) -> Stack:
     """Bring the run that `settings` describes to the method's depth, from wherever it stands."""
     machine = Machine.create(settings)
-    run = RunDirectory(run_path(settings), writer=machine.is_chief)
+    path = settings.run_dir or sources.default_folder(settings.experiment, settings.dataset)
+    run = RunDirectory(Path(path).absolute(), writer=machine.is_chief)
     with machine.watching_workers(), run.opened():
         growth = _Growth(set_up(settings, machine, run), method)
         while position := growth.next_position():

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +32,6 @@ class Setup:
     data: Data
     ground: Stack
     batch_size: int
-
-
-def run_path(settings: LayerwiseSettings) -> Path:
-    dataset = settings.dataset
-    name = Path(dataset).resolve().stem if sources.is_path(dataset) else dataset
-    default = Path("runs", re.sub(r"[^\w.-]+", "_", f"{settings.experiment}-{name}"))
-    return Path(settings.run_dir or default).absolute()
 
 
 def set_up(settings: LayerwiseSettings, machine: Machine, run: RunDirectory) -> Setup:

@@ -54,7 +54,7 @@ class SharedBatch:
 
         def step(iterator: Any) -> list[Sums]:
             sums = machine.strategy.run(replica, next(iterator))
-            return machine.strategy.reduce("SUM", sums, axis=None)
+            return tf.nest.map_structure(lambda s: machine.strategy.reduce("SUM", s, None), sums)
 
         self._step = tf.function(step, autograph=False)
         self._iterator = iter(batches)
@@ -86,7 +86,7 @@ class Pipeline:
         devices: Sequence[str],
         batches: Iterable[Any],
     ) -> None:
-        self._parts = []
+        self._parts: list[tuple[ThreadPoolExecutor, Callable[[Future[Any]], Any]]] = []
         for device, placed in itertools.groupby(zip(devices, stages, strict=True), lambda p: p[0]):
             own = [stage for _, stage in placed]
             part = _part(device, None if self._parts else prefix, own, machine.xla)

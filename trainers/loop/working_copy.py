@@ -19,7 +19,7 @@ from zoo.types import Tensor
 
 
 class WorkingCopy:
-    """The top `sum(sizes)` layers as stages, on the frozen blocks beneath and none of their heads."""
+    """The top `sum(sizes)` layers as stages, on the blocks beneath and none of their heads."""
 
     def __init__(
         self, machine: Machine, method: Method, stack: Stack, sizes: Sequence[int], plan: Plan

@@ -6,9 +6,9 @@ import keras
 import tensorflow as tf
 
 from trainers.loop.stage import Plan, Stage, Sums
-from trainers.settings import GreedySettings, at_layer
+from trainers.methods.networks import architecture_of
+from trainers.settings import GreedySettings
 from zoo import Stack
-from zoo.architecture import Architecture, LayerDesign
 from zoo.types import Tensor
 
 
@@ -38,14 +38,7 @@ class Supervised:
     def __init__(self, settings: GreedySettings) -> None:
         self.settings = settings
         self.depth = settings.depth
-        self.architecture = Architecture(
-            [_design(settings, index) for index in range(self.depth + settings.k - 1)],
-            settings.k,
-            settings.batch_norm,
-            settings.batch_norm_scale,
-            settings.initialization,
-            settings.seed,
-        )
+        self.architecture = architecture_of(settings)
 
     def next_stop(self, done: int) -> int:
         return done + 1 if self.settings.schedule == "sequential" else self.depth
@@ -58,13 +51,3 @@ class Supervised:
 
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         return SupervisedStage(blocks, head, plan, self.settings)
-
-
-def _design(settings: GreedySettings, index: int) -> LayerDesign:
-    return LayerDesign(
-        width=at_layer(settings.widths, index),
-        downsample=settings.downsampling(index),
-        bias=at_layer(settings.bias or [None], index),
-        head=at_layer(settings.head, index),
-        head_width=at_layer(settings.head_widths or [None], index),
-    )

@@ -3,5 +3,13 @@
 from trainers.settings.common import DataSettings, LayerwiseSettings, at_layer
 from trainers.settings.greedy import GreedySettings
 from trainers.settings.optimizer import OptimizerSettings
+from trainers.settings.probe import ProbeSettings
 
-__all__ = ["DataSettings", "GreedySettings", "LayerwiseSettings", "OptimizerSettings", "at_layer"]
+__all__ = [
+    "DataSettings",
+    "GreedySettings",
+    "LayerwiseSettings",
+    "OptimizerSettings",
+    "ProbeSettings",
+    "at_layer",
+]

@@ -77,8 +77,8 @@ class AuxiliaryHead(keras.layers.Layer):
             if not block.built:
                 block.build(shape)
             shape = block.compute_output_shape(shape)
-        sides = [self.grid or pooling.halved(side) for side in shape[1:3]]
-        width = math.prod([*sides, shape[-1]])
+        sides: list[Any] = [self.grid or pooling.halved(side) for side in shape[1:3]]
+        width = math.prod(sides) * shape[-1]
         if self.norm is not None:
             self.norm.build(shape if self.pooled_norm == "channels" else (None, width))
         for dense in self.dense:
@@ -107,7 +107,8 @@ class AuxiliaryHead(keras.layers.Layer):
 
     def frozen(self) -> "AuxiliaryHead":
         """A copy for inference, with its blocks' batch norm folded."""
-        config = self.get_config() | {"trainable": False}
+        config = self.get_config()
+        config["trainable"] = False
         config["blocks"] = [block.frozen() for block in self.blocks]
         config["dense_initializers"] = ["zeros"] * len(self.dense)
         head = AuxiliaryHead(**config)
@@ -146,4 +147,4 @@ class AuxiliaryHead(keras.layers.Layer):
     def from_config(cls, config: dict[str, Any]) -> "AuxiliaryHead":
         # The head builds its blocks itself, so that their weights are named after it.
         blocks = [GreedyBlock.from_config(block["config"]) for block in config["blocks"]]
-        return cls(**config | {"blocks": blocks})
+        return super().from_config(config | {"blocks": blocks})

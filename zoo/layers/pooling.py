@@ -32,14 +32,17 @@ def space_to_depth(maps: Tensor) -> Tensor:
 
 def average_to(maps: Tensor, rows: int, columns: int) -> Tensor:
     """Average to a grid. Bin i of n covers [floor(i S / n), ceil((i + 1) S / n)) of a side S."""
-    _, height, width, _ = maps.shape
+    _, height, width, channels = maps.shape
     if (height, width) == (rows, columns):
         return maps
     windows, strides = zip(_window(height, rows), _window(width, columns), strict=True)
-    if all(strides):
+    # XLA's gradient of a plain pooling costs the window's area per cell, so large ones multiply.
+    if all(strides) and max(windows) <= 4:
         return ops.average_pool(maps, windows, strides)
     down, across = (ops.cast(_bins(*n), maps.dtype) for n in [(height, rows), (width, columns)])
-    return ops.einsum("jw,biwc->bijc", across, ops.einsum("ih,bhwc->biwc", down, maps))
+    maps = ops.matmul(down, ops.reshape(maps, (-1, height, width * channels)))
+    maps = ops.matmul(across, ops.reshape(maps, (-1, width, channels)))
+    return ops.reshape(maps, (-1, rows, columns, channels))
 
 
 def _edges(side: int, count: int) -> tuple[np.ndarray, np.ndarray]:

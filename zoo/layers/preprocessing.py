@@ -45,6 +45,9 @@ class Preprocessing(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.view.shape
 
+    def get_build_config(self) -> None:
+        """Nothing: the shape it was first called on must not change a stack's config."""
+
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "size": [self.view.height, self.view.width],

@@ -18,7 +18,11 @@ def decode(data: Tensor) -> Tensor:
         return exif.upright(tf.io.decode_jpeg(data, 3, dct_method=_DCT), exif.orientation(data))
 
     def png() -> Tensor:
-        return _on_white(tf.io.decode_png(data, 4))
+        # Where the file has no alpha, TensorFlow fills in the largest value of its bit depth.
+        depth = tf.cast(tf.io.decode_raw(tf.strings.substr(data, 24, 1), tf.uint8)[0], tf.int32)
+        return _on_white(
+            tf.io.decode_png(data, 4), tf.cast(2 ** tf.minimum(depth, 8) - 1, tf.uint8)
+        )
 
     def webp() -> Tensor:
         return _on_white(tf.raw_ops.DecodeImage(contents=data, expand_animations=False))
@@ -56,11 +60,11 @@ def crop(picture: Tensor, corner: Tensor, extent: Tensor) -> Tensor:
     return tf.ensure_shape(box, (None, None, channels))
 
 
-def _on_white(picture: Tensor) -> Tensor:
+def _on_white(picture: Tensor, opaque: Tensor = 255) -> Tensor:
     colour, alpha = picture[..., :3], picture[..., 3:]
 
     def blend() -> Tensor:
         cover = tf.cast(alpha, tf.float32) / 255
         return to_pixels(tf.cast(colour, tf.float32) * cover + 255 * (1 - cover))
 
-    return tf.cond(tf.reduce_all(alpha == 255), lambda: colour, blend)
+    return tf.cond(tf.reduce_all(alpha == opaque), lambda: colour, blend)

@@ -30,7 +30,7 @@ class View:
         """Pixels (B, H, W, 1 or 3) from 0 to 255, as uint8 (B, height, width, channels)."""
         if self.keeps(images.shape[1:]) and ops.dtype(images) == "uint8":
             return images
-        pixels = to_pixels(to_channels(self._resized(images), self.channels))
+        pixels = to_channels(to_pixels(self._resized(images)), self.channels)
         return ops.reshape(pixels, (-1, *self.shape))
 
     def _resized(self, images: Tensor) -> Tensor:
@@ -59,13 +59,12 @@ class View:
 
 
 def to_channels(images: Tensor, channels: int) -> Tensor:
-    """Float pictures (..., 1 or 3) as (..., channels), by repetition or by luma."""
+    """Pictures (..., 1 or 3) of uint8 as (..., channels), by repetition or by luma."""
     if images.shape[-1] == channels:
         return images
-    colour = images * ops.ones(3, "float32")
-    if channels == 3:
-        return colour
-    return ops.sum(colour * ops.array(_LUMA, "float32"), axis=-1, keepdims=True)
+    weights = ops.ones(3, "float32") if channels == 3 else ops.array(_LUMA, "float32")
+    weighted = ops.cast(images, "float32") * weights
+    return to_pixels(weighted if channels == 3 else ops.sum(weighted, axis=-1, keepdims=True))
 
 
 def to_pixels(images: Tensor) -> Tensor:

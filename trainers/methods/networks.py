@@ -1,0 +1,25 @@
+"""From flags to an architecture. It needs no TensorFlow, so it serves on any Keras back end."""
+
+from trainers.settings import GreedySettings, at_layer
+from zoo.architecture import Architecture, LayerDesign
+
+
+def architecture_of(settings: GreedySettings) -> Architecture:
+    layers = [
+        LayerDesign(
+            width=at_layer(settings.widths, index),
+            downsample=settings.downsampling(index),
+            bias=at_layer(settings.bias or [None], index),
+            head=at_layer(settings.head, index),
+            head_width=at_layer(settings.head_widths or [None], index),
+        )
+        for index in range(settings.depth + settings.k - 1)
+    ]
+    return Architecture(
+        layers,
+        settings.k,
+        settings.batch_norm,
+        settings.batch_norm_scale,
+        settings.initialization,
+        settings.seed,
+    )

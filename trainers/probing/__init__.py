@@ -1,0 +1,1 @@
+"""Simple classifiers on a frozen stack's features."""

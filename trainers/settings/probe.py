@@ -1,0 +1,37 @@
+"""The flags of `trainers.probe`."""
+
+import dataclasses
+from typing import Literal
+
+from export.cli.settings import FlagError, flag
+from trainers.settings.common import DataSettings
+
+Probe = Literal["linear", "nearest_neighbour", "svm"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ProbeSettings(DataSettings):
+    """The probes"""
+
+    model: str = flag("", "A run directory, or a stack's .keras file.", path=True)
+    output: str | None = flag(
+        None,
+        "The folder for probe.csv and probe.png; by default runs/probe-MODEL-DATASET.",
+        path=True,
+    )
+    probes: tuple[Probe, ...] = flag(
+        ("linear", "nearest_neighbour", "svm"),
+        "Logistic regression, the nearest training picture, and a Gaussian-kernel SVM.",
+    )
+    labels: int = flag(
+        10_000,
+        "Fit the probes on at most this many training pictures. An SVM's time grows with the "
+        "square of it.",
+        minimum=2,
+    )
+    batch_size: int = flag(64, "Pictures per forward pass.", minimum=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model:
+            raise FlagError("--model is needed. Name a run directory.")
