@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import helpers
+from trainers.data import augment, decoding
+from trainers.data.batches import TrainingBatches, evaluation_batches
+from trainers.data.readers import Arrays, Cache
+from trainers.data.sources import open_data
+from trainers.data.splits import Split
+from trainers.settings import DataSettings
+from trainers.settings.common import PictureSettings
+from zoo import InputError
+from zoo.pictures.view import View
+
+IMAGES, _ = helpers.bars(10)
+NUMBERED = Split.whole(Arrays(IMAGES), np.arange(10))
+
+
+def gathered(dataset):
+    return [np.stack(part) for part in zip(*dataset.as_numpy_iterator(), strict=True)]
+
+
+def test_each_epoch_has_every_picture_and_flips_those_the_last_did_not():
+    batches = TrainingBatches(NUMBERED, View(9, 9, 1), PictureSettings(shift=0, flip=True), 4, 0)
+    images, labels = gathered(batches.dataset(range(6)))
+    images, labels = images.reshape(2, 12, 9, 9, 1), labels.reshape(2, 12)
+    assert sorted(labels[0, :10]) == sorted(labels[1, :10]) == list(range(10))
+    assert list(labels[0]) != list(labels[1])
+    first, second = (images[epoch, np.argsort(labels[epoch, :10])] for epoch in (0, 1))
+    np.testing.assert_array_equal(first, second[:, :, ::-1])
+
+
+@pytest.mark.parametrize("random_crop", [False, True])
+def test_a_restart_or_a_share_sees_the_same_batches(random_crop):
+    settings = PictureSettings(shift=2, flip=True, random_crop=random_crop)
+    batches = TrainingBatches(NUMBERED, View(9, 9, 1), settings, 4, 7)
+    whole, part = batches.dataset(range(7)), batches.dataset(range(2, 7), slice(1, 4))
+    for everything, some in zip(gathered(whole), gathered(part), strict=True):
+        np.testing.assert_array_equal(everything[2:, 1:], some)
+
+
+def test_shifts_reach_each_way_onto_black():
+    noise = np.array([[0.0, 0.999], [0.5, 0.5]], "float32")
+    moved = augment.shift(tf.constant(IMAGES[:2]), noise, 2).numpy()
+    np.testing.assert_array_equal(moved[0], np.pad(IMAGES[0, :-2, 2:], [(2, 0), (0, 2), (0, 0)]))
+    np.testing.assert_array_equal(moved[1], IMAGES[1])
+
+
+@given(st.integers(1, 3000), st.integers(1, 3000), st.integers(0, 999))
+def test_a_crop_lies_inside_and_has_a_modest_ratio(height, width, seed):
+    noise = np.random.default_rng(seed).random(augment.CROP_NOISE, np.float32)
+    corner, extent = map(np.array, augment.crop_box(tf.constant([height, width]), noise))
+    assert (
+        (corner >= 0).all() and (extent >= 1).all() and (corner + extent <= [height, width]).all()
+    )
+    assert extent.max() - 0.5 <= 4 / 3 * (extent.min() + 0.5)
+
+
+def test_crop_areas_run_from_a_twelfth_to_the_whole():
+    noise = np.random.default_rng(0).random((400, augment.CROP_NOISE), np.float32)
+    extents = tf.map_fn(lambda n: augment.crop_box(tf.constant([300, 300]), n)[1], noise, tf.int32)
+    areas = np.prod(extents, axis=1) / 300**2
+    assert 0.079 < areas.min() < 0.1 and areas.max() > 0.9
+
+
+def decoded(folder, view, random_crop=False, cache_gb=1.0):
+    data = open_data(DataSettings(dataset=folder, validation_fraction=0))
+    return decoding.decoded(data, view, random_crop, cache_gb, folder)
+
+
+@pytest.mark.parametrize("random_crop", [False, True])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_cache_gives_the_same_pixels_as_the_files(tmp_path, random_crop, channels):
+    for side, suffix in ((15, "jpg"), (40, "jpeg"), (12, "png")):
+        helpers.write_folder(tmp_path, 6, side=side, suffix=suffix)
+    view, results = View(8, 8, channels, 0.9), []
+    for cache_gb in (1, 0):
+        data = decoded(tmp_path, view, random_crop, cache_gb)
+        assert isinstance(data.train.reader, Cache) == bool(cache_gb)
+        batches = TrainingBatches(data.train, view, PictureSettings(random_crop=random_crop), 5, 0)
+        evaluation = evaluation_batches(data.test, view, 3)
+        results.append(gathered(batches.dataset(range(6))) + gathered(evaluation))
+    np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("cache_gb", [1, 0])
+def test_unreadable_pictures_are_named_skipped_and_counted(tmp_path, capsys, cache_gb):
+    helpers.write_folder(tmp_path / "train", 30)
+    helpers.write_folder(tmp_path / "val", 3)
+    (tmp_path / "train/a/0.png").write_bytes(helpers.encode(IMAGES[0], "JPEG")[:-30])
+    (tmp_path / "train/b/gone.png").symlink_to("nowhere")
+    view = View(12, 12, 3)
+    data = decoded(tmp_path, view, cache_gb=cache_gb)
+    output = capsys.readouterr().out
+    assert data.skipped == 2 and "a/0.png" in output and "b/gone.png" in output
+    images, labels = (part[0] for part in gathered(evaluation_batches(data.train, view, 29)))
+    np.testing.assert_array_equal(images.reshape(29, 3, -1).mean(2).argmax(1), labels)
+
+
+def test_too_many_unreadable_pictures_stop_the_run(tmp_path):
+    helpers.write_folder(tmp_path, 30)
+    for path in sorted(tmp_path.glob("*/*.png"))[::3]:
+        path.write_bytes(b"")
+    with pytest.raises(InputError, match="too many"):
+        decoded(tmp_path, View(12, 12, 3))

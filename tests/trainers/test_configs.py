@@ -1,0 +1,69 @@
+import typing
+
+import keras
+import pytest
+
+import zoo
+from export.cli import command
+from tests import helpers
+from trainers.methods.networks import architecture_of
+from trainers.settings import GreedySettings, greedy
+from zoo.architecture import INITIALIZATIONS
+from zoo.layers.block import DOWNSAMPLINGS
+
+
+def parsed(config, *flags):
+    return command.parse(GreedySettings, [f"--flagfile=configs/{config}.cfg", *flags])
+
+
+def shapes_only(config):
+    """The config's stack, without the gigabytes of its weights."""
+    settings = parsed(config)
+    size, classes = (settings.image_size, 1000) if settings.image_size else ((32, 32), 10)
+    with keras.StatelessScope(initialize_variables=False):
+        preprocessing = zoo.layers.Preprocessing(size, [0] * 3, [1] * 3)
+        stack = zoo.Stack(preprocessing, class_names=[""] * classes)
+        for index in range(settings.depth):
+            stack = architecture_of(settings).extend(stack, index)
+    return stack
+
+
+def size(layers):
+    return sum(w.shape.num_elements() for layer in layers for w in layer.trainable_weights)
+
+
+@pytest.mark.parametrize(
+    ("config", "sides", "millions"),
+    [
+        ("cifar10_k1", [32, 32, 16, 8, 8], 33.6),
+        ("cifar10_k2", [32, 32, 16, 16], 1.92),
+        ("cifar10_k3", [32, 32, 16, 16], 1.92),
+        ("imagenet_k1", [112, 112, 56, 28, 14, 14, 7, 7], 590),
+        ("imagenet_k2", [112, 112, 56, 56, 28, 28, 14, 14], 37.3),
+        ("imagenet_k3", [112, 112, 56, 56, 28, 28, 14, 14], 37.3),
+        ("vgg11", [224, 112, 56, 56, 28, 28, 14, 14], 9.23),
+    ],
+)
+def test_the_papers_networks_have_its_shapes_and_sizes(config, sides, millions):
+    stack = shapes_only(config)
+    assert [stack.map_shape(layer)[1] for layer in range(1, stack.depth + 1)] == sides
+    assert size(stack.blocks) / 1e6 == pytest.approx(millions, rel=0.003)
+    assert len(stack.heads[0].blocks) == parsed(config).k - 1
+
+
+@pytest.mark.parametrize("config", ["vgg11", "vgg11_end_to_end"])
+def test_vgg11_has_the_parameters_of_the_standard_one_with_batch_norm(config):
+    stack = shapes_only(config)
+    assert size([*stack.blocks, stack.heads[-1]]) == 132_868_840
+    assert [(b.filters, b.padding) for b in stack.heads[6].blocks] == [(1024, "valid")] * 2
+
+
+@pytest.mark.parametrize("path", sorted(helpers.ROOT.glob("configs/*.cfg")), ids=lambda p: p.stem)
+def test_a_config_opens_with_its_own_command(path):
+    assert parsed(path.stem).experiment == path.stem
+    assert f"--flagfile=configs/{path.name}" in path.read_text().splitlines()[1]
+
+
+def test_the_flags_offer_what_the_zoo_has():
+    assert typing.get_args(greedy.Downsampling) == DOWNSAMPLINGS
+    assert GreedySettings.flags()["initialization"].choices == tuple(INITIALIZATIONS)

@@ -1,0 +1,108 @@
+import io
+import tarfile
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+
+from tests import helpers
+from trainers.data.sources import open_data
+from trainers.settings import DataSettings
+from zoo import InputError
+from zoo.pictures.decode import decode
+
+IMAGES, LABELS = helpers.bars(12, side=20, channels=3)
+
+
+class LayerwiseBars(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {
+            "coarse": tfds.features.ClassLabel(num_classes=1),
+            "picture": tfds.features.Image(),
+            "place": tfds.features.ClassLabel(names=["top", "middle", "bottom"]),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("picture", "place"),
+        )
+
+    def _split_generators(self, dl_manager):
+        splits = {"train": LABELS, "validation": LABELS[:5], "test": [-1] * 3}
+        return {name: self._generate_examples(labels) for name, labels in splits.items()}
+
+    def _generate_examples(self, labels):
+        for key, label in enumerate(labels):
+            yield key, {"coarse": 0, "picture": IMAGES[key], "place": label}
+
+
+def test_a_builders_records_keep_their_labels(tmp_path):
+    settings = DataSettings(dataset="layerwise_bars", data_dir=tmp_path, validation_fraction=0)
+    open_data(settings)
+    data = open_data(settings)  # Prepared and indexed by now.
+    assert data.class_names == ["top", "middle", "bottom"]
+    assert (len(data.train), len(data.test)) == (12, 5)
+    pictures = [decode(item).numpy() for item in data.train.reader.items(data.train.rows)]
+    found = {p.tobytes(): y for p, y in zip(pictures, data.train.labels, strict=True)}
+    assert found == {image.tobytes(): y for image, y in zip(IMAGES, LABELS, strict=True)}
+
+
+def tar(members):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for name, data in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+def test_imagenet_trains_from_its_two_tars(tmp_path):
+    jpegs = [helpers.encode(image, "JPEG") for image in IMAGES]
+    # The real archive's oddities, under their real names and under names that TFDS does not mend.
+    png, cmyk = helpers.encode(IMAGES[0]), helpers.encode(IMAGES[1], "JPEG", "CMYK")
+    classes = {
+        "n02105855": {"2933": png, "1": png, "2": jpegs[0]},
+        "n01739381": {"1309": cmyk, "1": cmyk, "2": jpegs[1]},
+    }
+    train = {
+        f"{wnid}.tar": tar({f"{wnid}_{number}.JPEG": data for number, data in pictures.items()})
+        for wnid, pictures in classes.items()
+    }
+    validation = {f"ILSVRC2012_val_{n + 1:08}.JPEG": jpegs[n] for n in range(5)}
+    (tmp_path / "ILSVRC2012_img_train.tar").write_bytes(tar(train))
+    (tmp_path / "ILSVRC2012_img_val.tar").write_bytes(tar(validation))
+    stack = helpers.train_tiny(
+        "imagenet2012",
+        tmp_path / "run",
+        data_dir=tmp_path / "tfds",
+        manual_dir=tmp_path,
+        random_crop=True,
+        cache_gb=0,
+        max_layers=1,
+        validation_fraction=0,
+    )
+    metrics = helpers.metrics(tmp_path / "run")
+    assert metrics["examples"] == {"train": 6, "test": 5}
+    assert metrics["skipped_pictures"] == 0
+    assert len(stack.class_names) == 1000
+    assert stack.class_names[np.argmax(stack.predict(IMAGES[:1]))] in classes
+
+
+def test_missing_imagenet_says_which_files_go_where(tmp_path):
+    with pytest.raises(InputError) as error:
+        open_data(DataSettings(dataset="imagenet2012", data_dir=tmp_path))
+    for part in (
+        "ILSVRC2012_img_train.tar",
+        "ILSVRC2012_img_val.tar",
+        f"{tmp_path}/downloads/manual",
+    ):
+        assert part in str(error.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_misspelt_name_gets_a_suggestion(tmp_path):
+    with pytest.raises(InputError, match=r"Did you mean fashion_mnist\?"):
+        open_data(DataSettings(dataset="fashionmnist", data_dir=tmp_path))
