@@ -1,0 +1,1 @@
+"""Scripts that write every figure in the docs, as CSV files in `benchmarks/results/`."""

@@ -1,0 +1,47 @@
+"""What the benchmarks share: running a command, timing, and writing results."""
+
+import csv
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def run(*arguments: object) -> tuple[float, float]:
+    """Run `python ARGUMENTS`. Returns its seconds, and its peak resident memory in MB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {process.args}")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    """The quickest of several calls, after one to warm up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def record(table: str, row: dict[str, Any], key: Sequence[str]) -> None:
+    """Put a row in a results file, in place of any with the same key."""
+    row = {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in row.items()}
+    print(row, flush=True)
+    path = RESULTS / f"{table}.csv"
+    old = list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+    rows = {tuple(each[name] for name in key): each for each in [*old, row]}
+    RESULTS.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(row), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows.values())

@@ -1,0 +1,151 @@
+"""Our layers as Keras-on-JAX beside PyTorch, on a GPU. It needs no TensorFlow.
+
+    KERAS_BACKEND=jax XLA_PYTHON_CLIENT_PREALLOCATE=false python -m benchmarks.gpu [PART ...]
+
+The parts: `agreement` holds a stage's loss and gradient against PyTorch's in float32, `fit` trains
+the quickstart network with `model.fit`, and a config's name times a step of each of its stages.
+"""
+
+import sys
+from pathlib import Path
+
+import jax
+import keras
+import numpy as np
+import torch
+
+import zoo
+from benchmarks.common import best_seconds, record
+from benchmarks.torch_peer import TorchStage
+from export.cli import command
+from trainers.methods.networks import architecture_of
+from trainers.settings import GreedySettings
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+HARDWARE = jax.devices()[0].device_kind
+STEPS = 10
+
+
+def stacks(config: str, *flags: str):
+    """The config's untrained stack at each depth, with a random batch."""
+    settings = command.parse(GreedySettings, [f"--flagfile=configs/{config}.cfg", *flags])
+    size, classes = (settings.image_size, 1000) if settings.image_size else ((32, 32), 10)
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((settings.batch_size, *size, 3), np.float32)
+    labels = rng.integers(classes, size=settings.batch_size)
+    preprocessing = zoo.layers.Preprocessing(size, [0] * 3, [1] * 3)
+    stack = zoo.Stack(preprocessing, class_names=list(map(str, range(classes))))
+    for index in range(settings.depth):
+        stack = architecture_of(settings).extend(stack, index)
+        yield stack, inputs, labels
+
+
+def top_stage(stack: zoo.Stack, policy: str) -> keras.Model:
+    """The last block and head, on the folded blocks beneath."""
+    layers = [*(block.frozen() for block in stack.blocks[:-1]), stack.blocks[-1], stack.heads[-1]]
+    copies = [zoo.layers.clone(layer, policy) for layer in layers]
+    return keras.Sequential([keras.Input(stack.map_shape(0)[1:]), *copies])
+
+
+def gradient_function(model: keras.Model):
+    def loss(weights, state, inputs, labels):
+        logits, state = model.stateless_call(weights, state, inputs, training=True)
+        return keras.ops.sparse_categorical_crossentropy(labels, logits, True).mean(), state
+
+    return jax.value_and_grad(loss, has_aux=True)
+
+
+def values(variables):
+    return [variable.value for variable in variables]
+
+
+def agreement() -> None:
+    torch.backends.cudnn.allow_tf32 = False
+    for config, depth in (("cifar10_k1", 3), ("cifar10_k3", 3), ("vgg11", 2)):
+        *_, (stack, inputs, labels) = stacks(config, f"--max_layers={depth}", "--batch_size=8")
+        model, peer = top_stage(stack, "float32"), TorchStage(stack, False, DEVICE)
+        weights = values(model.trainable_variables), values(model.non_trainable_variables)
+        with jax.default_matmul_precision("highest"):
+            (loss, _), (ours, *_) = jax.jit(gradient_function(model))(*weights, inputs, labels)
+        peer_loss, theirs = float(peer.step(*peer.batch(inputs, labels))), peer.kernel_gradient()
+        row = {
+            "config": config,
+            "layer": depth,
+            "loss_error": abs(float(loss) / peer_loss - 1),
+            "gradient_error": float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)),
+        }
+        record("gpu_agreement", row | {"hardware": HARDWARE}, key=["config"])
+    torch.backends.cudnn.allow_tf32 = True
+
+
+def fit() -> None:
+    data = np.load(Path(__file__).parents[1] / "trainers/data/sample/fashion_mnist.npz")
+    settings = command.parse(GreedySettings, ["--flagfile=configs/quickstart.cfg"])
+    preprocessing = zoo.layers.Preprocessing((28, 28), [0.29], [0.35])
+    stack = zoo.Stack(preprocessing, class_names=data["class_names"].tolist())
+    inputs, labels = preprocessing(data["x_train"]), data["y_train"]
+    targets = keras.utils.to_categorical(labels)
+    for index, epochs in enumerate(map(int, settings.epochs)):
+        stack = architecture_of(settings).extend(stack, index)
+        model = top_stage(stack, "mixed_bfloat16")
+        rate = zoo.optimizers.Triangle(0.1, epochs * len(labels) // 120)
+        loss = keras.losses.CategoricalCrossentropy(True, settings.label_smoothing)
+        model.compile(zoo.optimizers.OrthogonalSGD(rate), loss)
+        model.fit(np.asarray(inputs), targets, batch_size=120, epochs=epochs, verbose=0)
+        stack.blocks[-1].set_weights(model.layers[-2].get_weights())
+        stack.heads[-1].set_weights(model.layers[-1].get_weights())
+        accuracy = float(np.mean(stack.predict(data["x_test"], 1000).argmax(1) == data["y_test"]))
+        row = {"layer": index + 1, "accuracy": accuracy, "hardware": HARDWARE}
+        record("gpu_fit", row, key=["layer"])
+
+
+def our_step_seconds(stack: zoo.Stack, inputs, labels) -> float:
+    model = top_stage(stack, "mixed_bfloat16")
+    optimizer = keras.optimizers.SGD(1e-3, 0.9)
+    optimizer.build(model.trainable_variables)
+    gradient = gradient_function(model)
+
+    def step(carried, inputs, labels):
+        weights, state, moments = carried
+        (_, state), gradients = gradient(weights, state, inputs, labels)
+        gradients = [g + 1e-4 * w for g, w in zip(gradients, weights, strict=True)]
+        weights, moments = optimizer.stateless_apply(moments, gradients, weights)
+        return weights, state, moments
+
+    step, batch = jax.jit(step, donate_argnums=0), jax.device_put((inputs, labels))
+    groups = model.trainable_variables, model.non_trainable_variables, optimizer.variables
+    carried = jax.tree.map(jax.numpy.copy, tuple(map(values, groups)))
+
+    def steps() -> None:
+        nonlocal carried
+        for _ in range(STEPS):
+            carried = step(carried, *batch)
+        jax.block_until_ready(carried)
+
+    return best_seconds(steps, 3) / STEPS
+
+
+def peer_step_seconds(stack: zoo.Stack, inputs, labels, tuned: bool) -> float:
+    peer = TorchStage(stack, tuned, DEVICE)
+    batch = peer.batch(inputs, labels)
+    seconds = best_seconds(lambda: [peer.step(*batch) for _ in range(STEPS)][-1].item(), 3)
+    torch.cuda.empty_cache()
+    return seconds / STEPS
+
+
+def time_stages(config: str) -> None:
+    torch.backends.cudnn.benchmark = True
+    for stack, inputs, labels in stacks(config):
+        row = {
+            "config": config,
+            "layer": stack.depth,
+            "keras_on_jax_ms": 1e3 * our_step_seconds(stack, inputs, labels),
+            "torch_plain_ms": 1e3 * peer_step_seconds(stack, inputs, labels, tuned=False),
+            "torch_tuned_ms": 1e3 * peer_step_seconds(stack, inputs, labels, tuned=True),
+        }
+        record("gpu_steps", row | {"hardware": HARDWARE}, key=["config", "layer"])
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["agreement", "fit", "cifar10_k1", "cifar10_k3", "vgg11"]:
+        {"agreement": agreement, "fit": fit}.get(part, lambda part=part: time_stages(part))()

@@ -1,0 +1,100 @@
+"""Pictures a second with ImageNet's augmentation, beside `image_dataset_from_directory`.
+
+    python -m benchmarks.loading FOLDER
+
+FOLDER has a folder of pictures per class. They are saved again at ImageNet's usual 500 x 375, once
+and then eight times over. Each loader runs in its own process, and all its set-up is timed.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.common import record, run
+
+EPOCHS, BATCH, SIDE = 5, 64, 224
+
+
+def keras_epochs(folder: Path):
+    import keras
+    import tensorflow as tf
+
+    def augment(images, labels):
+        count = tf.shape(images)[0]
+        area = tf.random.uniform((count, 1), 0.08, 1)
+        ratio = (4 / 3) ** tf.random.uniform((count, 1), -1, 1)
+        extent = tf.minimum(tf.sqrt(tf.concat([area / ratio, area * ratio], 1)), 1)
+        corner = tf.random.uniform((count, 2)) * (1 - extent)
+        boxes = tf.concat([corner, corner + extent], 1)
+        crops = tf.image.crop_and_resize(images, boxes, tf.range(count), (SIDE, SIDE))
+        return tf.image.random_flip_left_right(crops), labels
+
+    dataset = keras.utils.image_dataset_from_directory(folder / "train", batch_size=BATCH)
+    return dataset.map(augment, tf.data.AUTOTUNE).repeat(EPOCHS).prefetch(tf.data.AUTOTUNE)
+
+
+def our_epochs(folder: Path, cache_gb: float):
+    from trainers.data import decoding, sources
+    from trainers.data.batches import TrainingBatches
+    from trainers.settings import GreedySettings
+    from zoo.pictures.view import View
+
+    settings = GreedySettings(dataset=folder, validation_fraction=0, random_crop=True, flip=True)
+    view = View(SIDE, SIDE, 3, 0.875)
+    data = decoding.decoded(sources.open_data(settings), view, True, cache_gb, folder)
+    batches = TrainingBatches(data.train, view, settings, BATCH, seed=0)
+    return batches.dataset(range(EPOCHS * batches.per_epoch))
+
+
+LOADERS = {
+    "keras": keras_epochs,
+    "cached": lambda folder: our_epochs(folder, 16),
+    "streamed": lambda folder: our_epochs(folder, 0),
+}
+
+
+def time_loader(name: str, folder: Path) -> None:
+    import tensorflow  # noqa: F401
+
+    started = time.perf_counter()
+    for _ in LOADERS[name](folder):
+        pass
+    (folder / "seconds.json").write_text(json.dumps(time.perf_counter() - started))
+
+
+def write_copies(source: Path, folder: Path, copies: int) -> int:
+    paths = sorted(source.glob("*/*"))
+    for number, path in enumerate(paths):
+        picture = Image.open(path).convert("RGB").resize((500, 375))
+        names = [f"train/{path.parent.name}/{number}_{copy}.jpg" for copy in range(copies)]
+        names += [f"val/{path.parent.name}/{number}.jpg"] if number % 100 == 0 else []
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            picture.save(folder / name, quality=95)
+    return len(paths) * copies
+
+
+def measure(source: Path) -> None:
+    _, idle = run("-c", "import tensorflow, keras")
+    for copies in (1, 8):
+        with tempfile.TemporaryDirectory() as folder:
+            count = write_copies(source, Path(folder), copies)
+            for name in LOADERS:
+                _, peak = run("-m", __spec__.name, name, folder)
+                seconds = json.loads(Path(folder, "seconds.json").read_text())
+                row = {"loader": name, "pictures": count, "per_second": EPOCHS * count / seconds}
+                record("loading", row | {"megabytes": round(peak - idle)}, ["loader", "pictures"])
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case [source]:
+            measure(Path(source))
+        case [name, folder]:
+            time_loader(name, Path(folder))
+        case _:
+            sys.exit(__doc__)

@@ -1,0 +1,75 @@
+"""Peak memory of whole runs against depth, less that of an idle process with TensorFlow loaded.
+
+    python -m benchmarks.memory
+
+Each layer has 64 filters and a linear head, on batches of 128 pictures of 64 x 64.
+"""
+
+import math
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import record, run
+
+_NETWORK = "--widths=64 --downsample=none --k=1 --batch_size=128 --epochs=3 --validation_fraction=0"
+
+
+def train_with_gradient_checkpoints() -> None:
+    """End-to-end training that keeps one map in sqrt(depth), and recomputes the others."""
+    import keras
+    import tensorflow as tf
+
+    from export.cli import command
+    from trainers.loop.growth import grow
+    from trainers.methods.supervised import Supervised, SupervisedStage
+    from trainers.settings import GreedySettings
+
+    class Segment(keras.Layer):
+        def __init__(self, blocks) -> None:
+            super().__init__()
+            self.blocks, self.built = blocks, True
+
+        def call(self, maps, training=False):
+            def through(maps):
+                for block in self.blocks:
+                    maps = block(maps, training=training)
+                return maps
+
+            return tf.recompute_grad(through)(maps)
+
+    class Checkpointed(Supervised):
+        def stage(self, blocks, head, plan):
+            size = math.isqrt(len(blocks))
+            segments = [Segment(blocks[i : i + size]) for i in range(0, len(blocks), size)]
+            return SupervisedStage(segments, head, plan, self.settings)
+
+    settings = command.parse(GreedySettings, sys.argv[1:])
+    grow(settings, Checkpointed(settings))
+
+
+def measure(folder: Path) -> None:
+    pictures = np.random.default_rng(0).integers(256, size=(256, 64, 64, 3), dtype=np.uint8)
+    labels = np.arange(128) % 10
+    splits = {"x_train": pictures[:128], "x_test": pictures[128:]}
+    np.savez(folder / "noise.npz", **splits, y_train=labels, y_test=labels)
+    _, idle = run("-c", "import tensorflow, keras")
+    for name in ("sequential", "decoupled", "end_to_end", "gradient_checkpointing"):
+        ours = name != "gradient_checkpointing"
+        module, schedule = ("trainers.greedy", name) if ours else (__spec__.name, "end_to_end")
+        for layers in (4, 32):
+            flags = [f"--schedule={schedule}", f"--max_layers={layers}", *_NETWORK.split()]
+            flags += [f"--dataset={folder}/noise.npz", f"--run_dir={folder}/{name}{layers}"]
+            _, peak = run("-m", module, *flags)
+            row = {"schedule": name, "layers": layers, "megabytes": round(peak - idle)}
+            record("memory", row, key=["schedule", "layers"])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        train_with_gradient_checkpoints()
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(Path(scratch))
