@@ -1,5 +1,6 @@
 """A folder of versioned SavedModels, in which a version appears whole or not at all."""
 
+import gc
 import hashlib
 import json
 import shutil
@@ -56,6 +57,7 @@ def _publish(stack: Stack, model: Path) -> Path:
         with tf.device("CPU:0"):
             write_saved_model(stack, draft)
             storage.write_text(draft / MANIFEST, manifest)
+            gc.collect()  # The traced graphs are cyclic, and would last through the check.
             _verify(stack, draft)
         for path in [*draft.rglob("*"), draft]:
             storage.flush(path)

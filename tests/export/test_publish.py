@@ -52,8 +52,7 @@ def test_a_layer_holds_its_own_weights_once_and_only_ops_that_serving_runs(stack
     version = folder / "layer_2/1"
     stored = tf.train.list_variables(str(version / "variables/variables"))
     count = sum(np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name)
-    weights = stack.up_to(2, heads=[2]).frozen().weights
-    assert count == sum(np.prod(weight.shape) for weight in weights if weight.name != "batches")
+    assert count == stack.up_to(2, heads=[2]).frozen().count_params()
     model = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
     graph = model.meta_graphs[0]
     assert not [op.name for op in graph.meta_info_def.stripped_op_list.op if "PyFunc" in op.name]

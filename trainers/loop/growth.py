@@ -105,7 +105,8 @@ class _Growth:
             if machine.replicas > 1:
                 with machine.scope():
                     stack = clone(stack)
-            predictor = Predictor(machine, stack, heads, test, self.setup.batch_size)
+            # Half a batch in float32 needs no more memory than training in half precision did.
+            predictor = Predictor(machine, stack, heads, test, self.setup.batch_size // 2)
             self.predictions |= predictor.probabilities()
 
     def _scores(self, probabilities: np.ndarray | None) -> dict[str, float | None]:

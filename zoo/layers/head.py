@@ -106,19 +106,24 @@ class AuxiliaryHead(keras.layers.Layer):
         return ops.cast(self.dense[-1](units), "float32")
 
     def frozen(self) -> "AuxiliaryHead":
-        """A copy for inference, with its blocks' batch norm folded."""
+        """A copy for inference, with every batch norm folded into the kernel beside it."""
         config = self.get_config()
-        config["trainable"] = False
+        config.update(trainable=False, pooled_norm=None, hidden_norm=False)
         config["blocks"] = [block.frozen() for block in self.blocks]
         config["dense_initializers"] = ["zeros"] * len(self.dense)
         head = AuxiliaryHead(**config)
         head.build_from_config(self.get_build_config())
-        for ours, theirs in zip(self._classifier(), head._classifier(), strict=True):
-            theirs.set_weights(ours.get_weights())
+        for index, (dense, copy) in enumerate(zip(self.dense, head.dense, strict=True)):
+            kernel, bias = dense.kernel, dense.bias
+            if index == 0 and self.norm is not None:
+                cells = kernel.shape[0] // self.norm.mean.shape[0]
+                factor, offset = (ops.tile(each, [cells])[:, None] for each in self.norm.affine())
+                kernel, bias = kernel * factor, bias + ops.sum(kernel * offset, axis=0)
+            if index < len(self.dense_norms):
+                factor, offset = self.dense_norms[index].affine()
+                kernel, bias = kernel * factor, bias * factor + offset
+            copy.set_weights([kernel, bias])
         return head
-
-    def _classifier(self) -> list[keras.Layer]:
-        return [*self.dense, *self.dense_norms, *([self.norm] if self.norm is not None else [])]
 
     def _shrunk(self, shape: Shape) -> tuple[int, int]:
         return math.ceil(shape[1] / self.shrink), math.ceil(shape[2] / self.shrink)
