@@ -3,7 +3,7 @@
     python -m benchmarks.loading FOLDER
 
 FOLDER has a folder of pictures per class. They are saved again at ImageNet's usual 500 x 375, once
-and then eight times over. Each loader runs in its own process, and all its set-up is timed.
+and then four times over. Each loader runs in its own process, and all its set-up is timed.
 """
 
 import json
@@ -16,7 +16,7 @@ from PIL import Image
 
 from benchmarks.common import record, run
 
-EPOCHS, BATCH, SIDE = 5, 64, 224
+EPOCHS, BATCH, SIDE = 10, 64, 224
 
 
 def keras_epochs(folder: Path):
@@ -61,9 +61,8 @@ def time_loader(name: str, folder: Path) -> None:
     import tensorflow  # noqa: F401
 
     started = time.perf_counter()
-    for _ in LOADERS[name](folder):
-        pass
-    (folder / "seconds.json").write_text(json.dumps(time.perf_counter() - started))
+    times = [time.perf_counter() - started for _ in LOADERS[name](folder)]
+    (folder / "seconds.json").write_text(json.dumps([times[-1], times[-1] - times[0]]))
 
 
 def write_copies(source: Path, folder: Path, copies: int) -> int:
@@ -80,14 +79,20 @@ def write_copies(source: Path, folder: Path, copies: int) -> int:
 
 def measure(source: Path) -> None:
     _, idle = run("-c", "import tensorflow, keras")
-    for copies in (1, 8):
+    for copies in (1, 4):
         with tempfile.TemporaryDirectory() as folder:
             count = write_copies(source, Path(folder), copies)
             for name in LOADERS:
                 _, peak = run("-m", __spec__.name, name, folder)
-                seconds = json.loads(Path(folder, "seconds.json").read_text())
-                row = {"loader": name, "pictures": count, "per_second": EPOCHS * count / seconds}
-                record("loading", row | {"megabytes": round(peak - idle)}, ["loader", "pictures"])
+                seconds, steady = json.loads(Path(folder, "seconds.json").read_text())
+                row = {
+                    "loader": name,
+                    "pictures": count,
+                    "per_second": EPOCHS * count / seconds,
+                    "per_second_after_set_up": EPOCHS * count / steady,
+                    "megabytes": round(peak - idle),
+                }
+                record("loading", row, key=["loader", "pictures"])
 
 
 if __name__ == "__main__":

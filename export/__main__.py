@@ -11,7 +11,7 @@ from export.cli.settings import FlagError, Settings, flag
 class ExportSettings(Settings):
     """Export"""
 
-    model: str = flag("", "A run directory, or a stack's .keras file.", path=True)
+    model: str = flag("", "A run directory, a preset or a .keras file.", path=True)
     output: str = flag("", "The folder to fill. A changed model gets a new version.", path=True)
 
     def __post_init__(self) -> None:

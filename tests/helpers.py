@@ -82,7 +82,7 @@ def scramble(layer, seed=0):
     """Give every weight values of its own, so that a swapped or forgotten one shows."""
     rng = np.random.default_rng(seed)
     for weight in layer.weights:
-        low = 0.5 if weight.name == "variance" else -0.5
+        low = 0.5 if weight.name in ("variance", "sigma") else -0.5
         weight.assign(rng.uniform(low, low + 1, weight.shape))
     return layer
 

@@ -21,8 +21,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         say("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
 
 
-def percent(fraction: float | None) -> str:
-    return "-" if fraction is None else f"{fraction:.2%}"
+def percent(fraction: float) -> str:
+    return f"{fraction:.2%}"
 
 
 class Progress:

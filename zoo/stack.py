@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from zoo.errors import InputError
-from zoo.layers import Ensemble, Preprocessing, pooling
+from zoo.layers import Ensemble, Preprocessing
 from zoo.types import Shape, Tensor
 
 Pictures = np.ndarray | Sequence[np.ndarray]
@@ -23,7 +23,8 @@ class Stack(keras.Model):
 
     Args:
         preprocessing: Sets the picture size and channels.
-        blocks: Layers from maps to maps. Each has `frozen()`, its copy for inference.
+        blocks: Layers from maps to maps. Each has `features(maps, grid)`, and `frozen()`, its
+            copy for inference.
         heads: Layers from a block's maps to logits, with `frozen()` too.
         class_names: In the order of the logits.
         feature_grid: The side that `features` averages a map to.
@@ -97,10 +98,9 @@ class Stack(keras.Model):
                 probabilities.append(ops.softmax(head(maps, training=training)))
         return maps, probabilities
 
-    def pool(self, maps: Tensor) -> Tensor:
-        """Maps (B, h, w, c) as features (B, grid * grid * c)."""
-        grid = self.feature_grid
-        return ops.reshape(pooling.average_to(maps, grid, grid), (-1, grid * grid * maps.shape[-1]))
+    def pool(self, maps: Tensor, layer: int | None = None) -> Tensor:
+        """A layer's maps (B, h, w, c), by default the last's, as features (B, D)."""
+        return self.blocks[(layer or self.depth) - 1].features(maps, self.feature_grid)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         inputs = self.preprocessing(images)
@@ -123,7 +123,9 @@ class Stack(keras.Model):
     ) -> np.ndarray:
         """`feature_map` averaged to the feature grid and flattened: (N, D)."""
         depth = self._checked(layer)
-        return self._batched(lambda x: self.pool(self.propagate(x, depth)[0]), images, batch_size)
+        return self._batched(
+            lambda x: self.pool(self.propagate(x, depth)[0], depth), images, batch_size
+        )
 
     def predict(
         self,

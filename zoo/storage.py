@@ -12,6 +12,7 @@ from zoo.errors import InputError
 from zoo.stack import Stack
 
 STACK_FILE = "stack.keras"
+_PRESETS = Path(__file__).parent / "trained"
 
 
 def flush(path: Path) -> None:
@@ -48,14 +49,22 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def presets() -> list[str]:
+    """The names of the trained stacks that ship in the package."""
+    return sorted(path.stem for path in _PRESETS.glob("*.keras"))
+
+
 def load(source: str | os.PathLike[str]) -> Stack:
-    """Open the stack of a run directory, or a `.keras` file that holds one."""
+    """Open a preset by its name, the stack of a run directory, or a `.keras` file."""
     path = Path(source).expanduser()
-    if path.is_dir():
+    if source in presets():
+        path = _PRESETS / f"{source}.keras"
+    elif path.is_dir():
         path /= STACK_FILE
     if not path.is_file():
         raise InputError(
-            f"{path} does not exist. Name a .keras file, or a run directory with a finished layer."
+            f"{path} does not exist. Name a run directory with a finished layer, a .keras file, "
+            f"or a preset: {', '.join(presets())}."
         )
     try:
         stack = keras.saving.load_model(path, compile=False, safe_mode=True)

@@ -7,3 +7,6 @@ Tensor: TypeAlias = Any
 
 Shape: TypeAlias = tuple[Any, ...]
 """A static shape, in which an unknown length is None."""
+
+Seed: TypeAlias = Any
+"""A stateless seed: an integer, or a pair of them."""

@@ -46,8 +46,11 @@ def parse(kind: type[S], arguments: Sequence[str]) -> S:
         define(name, None, each.about.help, flag_values=values)
     files, direct = _take_flagfiles(arguments)
     expanded = [argument for file in files for argument in flagfile.read(file)]
+    # A list of booleans still works as a plain switch.
+    lists = [name for name, each in kind.flags().items() if each.kind is bool and each.many]
+    switches = {f"--{no}{n}": f"--{n}={not no}" for n in lists for no in ("", "no")}
     try:
-        _, *stray = values(["", *expanded, *direct])
+        _, *stray = values(["", *(switches.get(each, each) for each in [*expanded, *direct])])
     except flags.Error as error:
         raise FlagError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if stray:
@@ -62,7 +65,8 @@ def usage(kind: type[Settings], description: str) -> str:
     """The flags, under the first line of the class that declares them."""
     lines = [description.strip(), "", "  --flagfile=FILE", "      Read flags from a file."]
     for group in kind.__mro__[: kind.__mro__.index(Settings)]:
-        names = [name for name in vars(group).get("__annotations__", ()) if name in kind.flags()]
+        inherited = {name for base in group.__bases__ for name in base.flags()}  # type: ignore[attr-defined]
+        names = [name for name in group.flags() if name not in inherited]  # type: ignore[attr-defined]
         lines += ["", (group.__doc__ or "").splitlines()[0]] if names else []
         for each in (kind.flags()[name] for name in names):
             choices = f" One of: {', '.join(each.choices)}." if each.choices else ""

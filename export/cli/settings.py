@@ -112,6 +112,11 @@ class Settings:
             object.__setattr__(self, name, each.value(getattr(self, name)))
 
     @classmethod
+    def with_default(cls, name: str, default: Any) -> Any:
+        """One of this class's flags, for a subclass to declare again with another default."""
+        return dataclasses.field(default=default, metadata={"about": cls.flags()[name].about})
+
+    @classmethod
     @functools.cache
     def flags(cls) -> dict[str, Flag]:
         flags = {}

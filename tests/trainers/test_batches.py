@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import helpers
-from trainers.data import augment, decoding
+from trainers.data import augment, crops, decoding
 from trainers.data.batches import TrainingBatches, evaluation_batches
-from trainers.data.readers import Arrays, Cache
+from trainers.data.cache import Cache
+from trainers.data.readers import Arrays
 from trainers.data.sources import open_data
 from trainers.data.splits import Split
 from trainers.settings import DataSettings
@@ -16,7 +17,9 @@ from zoo import InputError
 from zoo.pictures.view import View
 
 IMAGES, _ = helpers.bars(10)
-NUMBERED = Split.whole(Arrays(IMAGES), np.arange(10))
+NUMBERED = Split(
+    Arrays(IMAGES), np.arange(10), np.arange(10), np.tile(np.int32([9, 9, 0]), (10, 1))
+)
 
 
 def gathered(dataset):
@@ -51,8 +54,8 @@ def test_shifts_reach_each_way_onto_black():
 
 @given(st.integers(1, 3000), st.integers(1, 3000), st.integers(0, 999))
 def test_a_crop_lies_inside_and_has_a_modest_ratio(height, width, seed):
-    noise = np.random.default_rng(seed).random(augment.CROP_NOISE, np.float32)
-    corner, extent = map(np.array, augment.crop_box(tf.constant([height, width]), noise))
+    noise = np.random.default_rng(seed).random((1, crops.NOISE))
+    corner, extent = crops.boxes(np.array([[height, width]]), noise).reshape(2, 2)
     assert (
         (corner >= 0).all() and (extent >= 1).all() and (corner + extent <= [height, width]).all()
     )
@@ -60,9 +63,8 @@ def test_a_crop_lies_inside_and_has_a_modest_ratio(height, width, seed):
 
 
 def test_crop_areas_run_from_a_twelfth_to_the_whole():
-    noise = np.random.default_rng(0).random((400, augment.CROP_NOISE), np.float32)
-    extents = tf.map_fn(lambda n: augment.crop_box(tf.constant([300, 300]), n)[1], noise, tf.int32)
-    areas = np.prod(extents, axis=1) / 300**2
+    noise = np.random.default_rng(0).random((400, crops.NOISE))
+    areas = crops.boxes(np.full((400, 2), 300), noise)[:, 2:].prod(1) / 300**2
     assert 0.079 < areas.min() < 0.1 and areas.max() > 0.9
 
 

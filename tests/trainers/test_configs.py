@@ -7,7 +7,7 @@ import zoo
 from export.cli import command
 from tests import helpers
 from trainers.methods.networks import architecture_of
-from trainers.settings import GreedySettings, greedy
+from trainers.settings import BeliefSettings, GreedySettings, greedy
 from zoo.architecture import INITIALIZATIONS
 from zoo.layers.block import DOWNSAMPLINGS
 
@@ -60,8 +60,9 @@ def test_vgg11_has_the_parameters_of_the_standard_one_with_batch_norm(config):
 
 @pytest.mark.parametrize("path", sorted(helpers.ROOT.glob("configs/*.cfg")), ids=lambda p: p.stem)
 def test_a_config_opens_with_its_own_command(path):
-    assert parsed(path.stem).experiment == path.stem
-    assert f"--flagfile=configs/{path.name}" in path.read_text().splitlines()[1]
+    _, _, _, module, flagfile, *_ = path.read_text().splitlines()[1].split()
+    kind = {"trainers.greedy": GreedySettings, "trainers.cdbn": BeliefSettings}[module]
+    assert command.parse(kind, [flagfile]).experiment == path.stem
 
 
 def test_the_flags_offer_what_the_zoo_has():

@@ -3,12 +3,12 @@ import csv
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.datasets import make_circles
+from sklearn.datasets import make_blobs, make_circles
 from sklearn.svm import SVC
 
 from tests import helpers
 from trainers.probe import probe
-from trainers.probing import classifiers
+from trainers.probing import classifiers, svm
 from trainers.probing.classifiers import Examples
 from trainers.settings import ProbeSettings
 
@@ -25,17 +25,24 @@ def test_only_the_linear_probe_fails_on_rings():
 
 
 @pytest.mark.parametrize("largest", [0, 1000])
-def test_the_svm_is_scikit_learns_with_a_stored_kernel_or_without(largest, monkeypatch):
-    monkeypatch.setattr(classifiers, "_LARGEST_STORED_KERNEL", largest)
-    train, _, test = circles(0.3)
-    assert classifiers.svm(train, None, test) == SVC(C=10).fit(*train).score(*test) < 1
+def test_the_svm_is_scikit_learns_whole_or_pair_by_pair(largest, monkeypatch):
+    monkeypatch.setattr(svm, "_LARGEST_KERNEL", largest)
+    features, labels = make_blobs(400, centers=4, cluster_std=3, random_state=0)
+    train, test = classifiers.scaled(*(Examples(features[i::2], labels[i::2] * 3) for i in (0, 1)))
+    expected = SVC(C=10).fit(*train).predict(test.features)
+    np.testing.assert_array_equal(svm.GaussianSVM(10).fit(*train).predict(test.features), expected)
 
 
 def test_every_layer_is_probed_written_and_plotted(tiny_npz, tmp_path):
     helpers.random_stack().save(tmp_path / "stack.keras")
     rows = probe(ProbeSettings(model=tmp_path, dataset=tiny_npz, output=tmp_path, batch_size=5))
     assert [row["layer"] for row in rows] == [0, 1, 2, 3]
-    assert rows[0] == {"layer": 0, "linear": 1, "nearest_neighbour": 1, "svm": 1}
+    assert rows[0] == {"layer": 0, "labels": 39, "linear": 1, "nearest_neighbour": 1, "svm": 1}
     written = list(csv.DictReader((tmp_path / "probe.csv").read_text().splitlines()))
     assert [float(row["svm"]) for row in written] == [row["svm"] for row in rows]
+    few = {"labels": "3,6", "draws": 2, "concatenate": True, "probes": "svm"}
+    rows = probe(ProbeSettings(model=tmp_path, dataset=tiny_npz, output=tmp_path, **few))
+    assert [(row["labels"], row["layer"]) for row in rows] == [
+        (n, d) for n in (3, 6) for d in range(4)
+    ]
     assert np.asarray(Image.open(tmp_path / "probe.png")).std() > 0

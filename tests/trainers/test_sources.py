@@ -96,6 +96,14 @@ def test_classes_may_be_called_train_and_test(tmp_path):
     assert data.class_names == ["plane", "test", "train"]
 
 
+def test_chosen_classes_are_numbered_afresh(tmp_path):
+    data = opened(helpers.write_folder(tmp_path), classes="c,a")
+    folders, labels = folder_labels(data, data.train)
+    assert folders == labels and data.class_names == ["a", "c"]
+    with pytest.raises(InputError, match="no 'z'"):
+        opened(tmp_path, classes="a,z")
+
+
 def test_val_is_for_validation_when_there_is_a_test_folder(tmp_path):
     for split, count in (("train", 9), ("val", 6), ("test", 3)):
         helpers.write_folder(tmp_path / split, count)

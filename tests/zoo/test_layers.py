@@ -14,6 +14,9 @@ MAPS = np.random.default_rng(0).normal(size=(5, 7, 6, 3)).astype("float32")
 LAYERS = {
     "AuxiliaryHead": lambda: AuxiliaryHead(4, [GreedyBlock(2)], 2, 2, "channels", [5]),
     "BatchNorm": lambda: BatchNorm(momentum=0.5),
+    "ConvRBM": lambda: zoo.layers.ConvRBM(4, 3, 3, "gaussian", 2.0, "same"),
+    "ProbabilisticMaxPooling": lambda: zoo.layers.ProbabilisticMaxPooling(3),
+    "RBM": lambda: zoo.layers.RBM(4, sigma=2.0),
     "GreedyBlock": lambda: GreedyBlock(4, "invertible", use_bias=True),
     "Preprocessing": lambda: Preprocessing((4, 4), [0.5], [0.2], 0.8),
 }

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from trainers.data import augment
+from trainers.data import augment, crops
+from trainers.data.cache import Cache
 from trainers.data.readers import Reader
 from trainers.data.splits import Split
 from trainers.settings.common import PictureSettings
@@ -40,38 +41,36 @@ class TrainingBatches:
         return math.ceil(len(self.split) / self.size)
 
     def dataset(self, steps: range, share: slice = slice(None)) -> tf.data.Dataset:
-        settings, reader, view = self.settings, self.split.reader, self.view
         count = len(range(self.size)[share])
-        signature = (
-            tf.TensorSpec((count,), tf.int64),
-            tf.TensorSpec((count,), tf.int32),
-            tf.TensorSpec((count,), tf.bool),
-            tf.TensorSpec((count, 2 + augment.CROP_NOISE), tf.float32),
-        )
-
-        def crop(item: Tensor, label: Tensor, flip: Tensor, noise: Tensor) -> tuple[Tensor, ...]:
-            if reader.encoded:
-                return augment.random_crop_of_file(item, noise[2:], view), label, flip, noise
-            return augment.random_crop(reader.picture(item), noise[2:], view), label, flip, noise
-
-        def move(images: Tensor, labels: Tensor, flips: Tensor, noise: Tensor) -> Tensor:
-            if settings.shift and not settings.random_crop:
-                images = augment.shift(images, noise[:, :2], settings.shift)
-            if settings.flip:
-                images = augment.mirror(images, flips)
-            return tf.ensure_shape(images, (count, *view.shape)), labels
-
+        example = next(self._plan(range(1), share))
         plan = tf.data.Dataset.from_generator(
-            lambda: self._plan(steps, share), output_signature=signature
+            lambda: self._plan(steps, share),
+            output_signature=tuple(tf.TensorSpec(part.shape, part.dtype) for part in example),
         )
-        if settings.random_crop:
-            crops = _items(plan, reader).unbatch().map(crop, **_PARALLEL)
-            dataset = crops.batch(count, drop_remainder=True)
-        else:
-            dataset = _views(plan, reader, view, count)
-        return _bounded(dataset.map(move, **_PARALLEL))
+        return bounded((self._cropped if self.settings.random_crop else self._shifted)(plan, count))
+
+    def _shifted(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
+        def move(images: Tensor, labels: Tensor, flips: Tensor, noise: Tensor) -> Tensor:
+            if self.settings.shift:
+                images = augment.shift(images, noise, self.settings.shift)
+            if self.settings.flip:
+                images = augment.mirror(images, flips)
+            return tf.ensure_shape(images, (count, *self.view.shape)), labels
+
+        return _views(plan, self.split.reader, self.view, count).map(move, **_PARALLEL)
+
+    def _cropped(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
+        reader = self.split.reader
+
+        def crop(item: Tensor, label: Tensor, flip: Tensor, *where: Tensor) -> Tensor:
+            image = crops.crop(reader, item, where[0], where[1], self.view)
+            return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
+
+        items = plan if isinstance(reader, Cache) else _items(plan, reader)
+        return items.unbatch().map(crop, **_PARALLEL).batch(count, drop_remainder=True)
 
     def _plan(self, steps: range, share: slice) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each step: rows, labels, flips, and the noise for shifts or the boxes for crops."""
         split, order = self.split, None
         flipped_first = np.random.default_rng([self.seed, 0]).integers(2, size=len(split))
         for step in steps:
@@ -80,10 +79,16 @@ class TrainingBatches:
             if order is None or not batch:
                 order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(split))
             chosen = order.take(batch * self.size + np.arange(self.size), mode="wrap")[share]
+            flips = ((flipped_first[chosen] + epoch) % 2 == 1) & self.settings.flip
+            head = split.rows[chosen], split.labels[chosen], flips
             rng = np.random.default_rng([self.seed, 2, epoch, batch])
-            noise = rng.random((self.size, 2 + augment.CROP_NOISE), np.float32)[share]
-            flips = (flipped_first[chosen] + epoch) % 2 == 1
-            yield split.rows[chosen], split.labels[chosen], flips, noise
+            if self.settings.random_crop:
+                assert split.descriptions is not None, "Crops need `decoding.decoded` pictures."
+                described = split.descriptions[chosen]
+                noise = rng.random((self.size, crops.NOISE))[share]
+                yield *head, described, crops.boxes(described[:, :2], noise)
+            else:
+                yield *head, rng.random((self.size, 2), np.float32)[share]
 
 
 def evaluation_batches(
@@ -93,7 +98,7 @@ def evaluation_batches(
     positions = np.arange(math.ceil(len(split) / size) * size).reshape(-1, size)[:, share]
     positions %= len(split)
     plan = tf.data.Dataset.from_tensor_slices((split.rows[positions], split.labels[positions]))
-    return _bounded(_views(plan, split.reader, view, positions.shape[1]))
+    return bounded(_views(plan, split.reader, view, positions.shape[1]))
 
 
 def _items(plan: tf.data.Dataset, reader: Reader) -> tf.data.Dataset:
@@ -111,7 +116,7 @@ def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.
     return items.unbatch().map(look, **_PARALLEL).batch(count, drop_remainder=True)
 
 
-def _bounded(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def bounded(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Prefetch, without letting the tuner's buffers take half the machine's memory."""
     options = tf.data.Options()
     options.autotune.ram_budget = 2**30

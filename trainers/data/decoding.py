@@ -1,18 +1,20 @@
 """One pass over the pictures before training: it finds the unreadable ones and fills the cache."""
 
+import dataclasses
+import functools
 import math
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from trainers import console
-from trainers.data import augment
+from trainers.data import crops
+from trainers.data.batches import bounded
+from trainers.data.cache import Cache
 from trainers.data.memo import remembered
-from trainers.data.readers import Cache
 from trainers.data.splits import Data, Split, digest
 from zoo import InputError
 from zoo.pictures.view import View
@@ -23,9 +25,9 @@ _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 96, 64
 _MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED, _NAMED = 0.1, 2, 20
 
 
-def survey(split: Split) -> list[tuple[int, ...]]:
+def survey(split: Split, count: int = _SURVEYED) -> list[tuple[int, ...]]:
     """The shapes of a fixed sample of pictures, from all classes."""
-    shapes = split.reader.survey(split.divide(_SURVEYED, seed=0)[0].rows)
+    shapes = split.reader.survey(split.divide(count, seed=0)[0].rows)
     if not shapes:
         name = split.reader.name(split.rows[0])
         raise InputError(f"No picture can be read, {name} for one. Use JPEG or PNG files.")
@@ -51,67 +53,63 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
     splits, skipped = data.splits(), 0
     for name, split in data.splits().items():
         whole = random_crop and name == "train"
-        shape = split.reader.shape
-        if shape is not None and (whole or view.keeps(shape)):
+        if not whole and view.keeps(split.reader.shape or ()):
             continue
         size = len(split) * _bytes_per_picture(split, view, whole)
         if size <= room:
             room -= size
-            file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-            cache = Cache(file, None if whole else view.shape, view.channels)
-            readable = _decode(split, name, _recorder(view, whole), cache)
-            splits[name] = Split.whole(cache, split.labels[readable])
-        elif split.reader.encoded:
-            readable = _check(split, name, data.identity)
-            splits[name] = split.take(readable)
+            cache = Cache(tempfile.TemporaryFile(dir=folder), None if whole else view.shape)  # noqa: SIM115
+            found = _decode(split, name, view, whole, cache)
+            kept = Split.whole(cache, split.labels[found[:, 0]])
         else:
-            continue
-        _report_skipped(split, name, readable, data.class_names)
-        skipped += len(split) - len(readable)
+            key = digest(data.identity, split.rows, split.reader.name(0), view, whole)
+            decode = functools.partial(_decode, split, name, view, whole, None)
+            found = remembered(f"pictures-{key}", decode)
+            kept = split.take(found[:, 0])
+        _report_skipped(split, name, found[:, 0], data.class_names)
+        splits[name] = dataclasses.replace(kept, descriptions=found[:, 1:] if whole else None)
+        skipped += len(split) - len(kept)
     return Data.of(data.class_names, data.identity, splits, skipped)
 
 
 def _bytes_per_picture(split: Split, view: View, whole: bool) -> float:
     if not whole:
         return math.prod(view.shape)
-    sizes = np.array(survey(split))[:, :2]
-    shrink = np.minimum(1, augment.kept_side(view) / sizes.min(1))
+    sizes = np.array(survey(split, _SURVEYED // 5))[:, :2]
+    shrink = np.minimum(1, crops.kept_side(view) / sizes.min(1))
     return float(np.mean(sizes.prod(1) * shrink**2)) * view.channels
 
 
-def _recorder(view: View, whole: bool) -> Callable[[Tensor], Tensor]:
-    if whole:
-        return lambda picture: tf.io.serialize_tensor(augment.reduced(picture, view))
-    return lambda picture: view.of(picture[None])[0]
-
-
-def _check(split: Split, name: str, identity: str) -> np.ndarray:
-    key = f"readable-{digest(identity, name, split.rows, split.reader.name(0))}"
-    return remembered(key, lambda: _decode(split, name, tf.size, None))
-
-
-def _decode(
-    split: Split, name: str, record: Callable[[Tensor], Tensor], cache: Cache | None
-) -> np.ndarray:
-    """Decode every picture, and return the positions of those that could be."""
+def _decode(split: Split, name: str, view: View, whole: bool, cache: Cache | None) -> np.ndarray:
+    """Decode every picture. Each readable one gets a row: its position, then its description."""
     reader = split.reader
+
+    def look(position: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        picture = reader.picture(item)
+        picture = crops.reduced(picture, view) if whole else view.of(picture[None])[0]
+        file = item if reader.encoded and cache is None else None
+        description = crops.describe(picture, file) if whole else tf.zeros(3, tf.int32)
+        return tf.concat([[position], description], 0), picture
+
     dataset = (
-        tf.data.Dataset.from_tensor_slices((np.arange(len(split)), split.rows))
+        tf.data.Dataset.from_tensor_slices((np.arange(len(split), dtype=np.int32), split.rows))
         .batch(8)
         .map(lambda positions, rows: (positions, reader.items(rows)), tf.data.AUTOTUNE)
         .unbatch()
-        .map(lambda position, item: (position, record(reader.picture(item))), tf.data.AUTOTUNE)
+        .map(look, tf.data.AUTOTUNE)
         .ignore_errors()
-        .batch(64)
+        .map(lambda row, picture: (row, () if cache is None else picture))
+        # Views are often tiny, and then Python's time per element would be most of the pass.
+        .batch(1 if whole and cache is not None else 64)
     )
-    readable = [np.empty(0, int)]
+    found = [np.empty((0, 4), np.int32)]
     with console.Progress(f"Reading the {name} pictures", len(split)) as progress:
-        for positions, records in dataset.as_numpy_iterator():
-            readable.append(positions)
+        for rows, pictures in bounded(dataset).as_numpy_iterator():
+            found.append(rows.copy())
             if cache is not None:
-                cache.append(records)
-            progress.advance(len(positions))
-    return np.concatenate(readable)
+                cache.extend(pictures)
+            progress.advance(len(rows))
+    return np.concatenate(found)
 
 
 def _report_skipped(split: Split, name: str, readable: np.ndarray, class_names: list[str]) -> None:

@@ -19,10 +19,16 @@ _SPLITS = {
 }
 
 
-def read_folder(root: Path) -> Data:
-    """Read ROOT/CLASS/..., or ROOT/train/CLASS/... beside `val/`, `test/` or both."""
+def read_folder(root: Path, needs_labels: bool) -> Data:
+    """Read ROOT/CLASS/..., or ROOT/train/CLASS/... beside `val/`, `test/` or both.
+
+    Where labels are not needed, pictures outside class folders make the whole set unlabelled.
+    """
     folders = _split_folders(root)
-    found = {split: _classes(folder) for split, folder in folders.items()}
+    if not needs_labels and files.contents(folders["train"])[1]:
+        found = {"train": {"unlabelled": list(files.find(folders["train"]))}}
+    else:
+        found = {split: _classes(folder) for split, folder in folders.items()}
     if not found["train"]:
         raise InputError(
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "

@@ -12,9 +12,11 @@ from trainers.data.splits import Data, Split, digest
 from zoo import InputError
 
 
-def read_npz(path: Path) -> Data:
+def read_npz(path: Path, needs_labels: bool) -> Data:
     """Read `x_train` and `y_train`, with `x_test`, `y_test` and `class_names` if it has them."""
     arrays = _load(path)
+    if not needs_labels and "x_train" in arrays and "y_train" not in arrays:
+        arrays = {"x_train": arrays["x_train"], "y_train": np.zeros(arrays["x_train"].shape[:1])}
     names = ["train", "test"] if {"x_test", "y_test"} & set(arrays) else ["train"]
     for key in (f"{axis}_{name}" for name in names for axis in "xy"):
         if key not in arrays:

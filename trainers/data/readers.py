@@ -8,7 +8,6 @@ import dataclasses
 import io
 import os
 from collections.abc import Sequence
-from typing import BinaryIO
 
 import numpy as np
 import tensorflow as tf
@@ -51,8 +50,8 @@ class Reader:
         if self.shape is not None:
             return [self.shape]
         shapes: list[tuple[int, ...]] = []
-        for row in rows:
-            (data,) = self.items(tf.constant([row])).numpy()
+        chunks = np.array_split(rows, len(rows) // 16 + 1)
+        for data in (item for chunk in chunks for item in self.items(tf.constant(chunk)).numpy()):
             try:
                 with Image.open(io.BytesIO(data)) as image:
                     grey = Image.getmodebase(image.mode) == "L"
@@ -120,34 +119,3 @@ class Records(Reader):
     def name(self, row: int) -> str:
         shard, offset, _ = self.places[row]
         return f"the record at byte {offset} of {self.shards[shard]}"
-
-
-class Cache(Reader):
-    """Decoded pictures in an open file: views of this shape, or without one, serialised tensors.
-
-    It is read and not mapped, so that its pages never count as the process's memory.
-    """
-
-    def __init__(self, file: BinaryIO, shape: tuple[int, ...] | None, channels: int) -> None:
-        self.file = file
-        self.shape = shape
-        self.viewed = shape is not None
-        self.channels = channels
-        self.offsets = [0]
-
-    def append(self, records: Sequence[bytes]) -> None:
-        for record in records:
-            self.offsets.append(self.offsets[-1] + self.file.write(record))
-        self.file.flush()
-
-    def fetch(self, rows: np.ndarray) -> np.ndarray:
-        offsets, file = self.offsets, self.file.fileno()
-        records = [os.pread(file, offsets[r + 1] - offsets[r], offsets[r]) for r in rows.tolist()]
-        if self.shape is None:
-            return np.array(records, object)
-        return np.frombuffer(b"".join(records), np.uint8).reshape(-1, *self.shape)
-
-    def picture(self, item: Tensor) -> Tensor:
-        if self.shape is not None:
-            return item
-        return tf.ensure_shape(tf.io.parse_tensor(item, tf.uint8), (None, None, self.channels))

@@ -30,9 +30,10 @@ def open_data(settings: DataSettings) -> Data:
 def _source(settings: DataSettings) -> Data:
     name, path = settings.dataset, Path(settings.dataset)
     if name == "sample":
-        return read_npz(_SAMPLE)
+        return read_npz(_SAMPLE, settings.needs_labels)
     if is_path(name):
-        return read_folder(path.absolute()) if path.is_dir() else read_npz(path)
+        read = read_folder if path.is_dir() else read_npz
+        return read(path.absolute(), settings.needs_labels)
     if not name or name.startswith((".", "/")) or path.suffix.lower() == ".npz":
         raise InputError(f"--dataset={name} does not exist. Check the path.")
     # TFDS takes a second to import.

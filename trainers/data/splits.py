@@ -1,6 +1,7 @@
 """Labelled pictures, and seeded ways to divide them."""
 
 import dataclasses
+import difflib
 import hashlib
 
 import numpy as np
@@ -16,11 +17,15 @@ _MAX_HELD_OUT_TEST = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Split:
-    """Some of a reader's rows, each with the index of its class."""
+    """Some of a reader's rows, each with the index of its class.
+
+    For random crops, each also has a description: see `crops.describe`.
+    """
 
     reader: Reader
     rows: np.ndarray
     labels: np.ndarray
+    descriptions: np.ndarray | None = None
 
     @classmethod
     def whole(cls, reader: Reader, labels: np.ndarray) -> "Split":
@@ -30,7 +35,8 @@ class Split:
         return len(self.rows)
 
     def take(self, positions: np.ndarray) -> "Split":
-        return Split(self.reader, self.rows[positions], self.labels[positions])
+        descriptions = None if self.descriptions is None else self.descriptions[positions]
+        return Split(self.reader, self.rows[positions], self.labels[positions], descriptions)
 
     def divide(self, count: int, seed: int) -> tuple["Split", "Split"]:
         """`count` examples, with one of every class and then in proportion, and the rest."""
@@ -83,17 +89,18 @@ def digest(*parts: object) -> str:
 
 def divided(data: Data, settings: DataSettings) -> Data:
     """Hold out the splits that the data lacks, then apply `--max_examples`."""
+    data = _only(data, settings.classes) if settings.classes else data
     train, validation, test = data.train, data.validation, data.test
-    classes = len(np.unique(train.labels))
-    if classes < 2:
+    labelled = len(np.unique(train.labels)) > 1
+    if settings.needs_labels and not labelled:
         raise InputError(f"{settings.dataset} has a single class. Training needs two or more.")
     if test is None and validation is not None:
         validation, test = None, validation
-    if test is None:
+    if test is None and labelled:
         # Not the run's seed: a probe, or a run on top of this one, must hold out the same ones.
         count = min(max(1, round(_HELD_OUT_TEST * len(train))), _MAX_HELD_OUT_TEST)
         train, test = train.hold_out(count, seed=0)
-        if not test:
+        if settings.needs_labels and not test:
             raise InputError(f"{settings.dataset} has one picture a class, so none to test on.")
         console.say(f"{settings.dataset} has no test split: holding out {len(test):,} pictures.")
     if not settings.validation_fraction:
@@ -102,10 +109,25 @@ def divided(data: Data, settings: DataSettings) -> Data:
         count = max(1, round(settings.validation_fraction * len(train)))
         train, validation = train.hold_out(count, settings.seed)
 
-    def limited(split: Split) -> Split:
-        return split.divide(settings.max_examples or len(split), settings.seed)[0]
+    named = {"train": train, "validation": validation, "test": test}
+    limited = {
+        name: split.divide(settings.max_examples or len(split), settings.seed)[0]
+        for name, split in named.items()
+        if split
+    }
+    return Data.of(data.class_names, data.identity, limited)
 
-    validation = limited(validation) if validation else None
-    return dataclasses.replace(
-        data, train=limited(train), validation=validation, test=limited(test)
-    )
+
+def _only(data: Data, names: tuple[str, ...]) -> Data:
+    if strangers := [name for name in names if name not in data.class_names]:
+        close = difflib.get_close_matches(strangers[0], data.class_names, 3, cutoff=0)
+        raise InputError(f"--classes: the data has no {strangers[0]!r}. It has {', '.join(close)}.")
+    kept = np.flatnonzero(np.isin(data.class_names, names))
+    splits = {}
+    for name, split in data.splits().items():
+        if part := split.take(np.flatnonzero(np.isin(split.labels, kept))):
+            labels = np.searchsorted(kept, part.labels).astype(np.int32)
+            splits[name] = Split(part.reader, part.rows, labels)
+    if "train" not in splits:
+        raise InputError("--classes names only classes without training pictures. Choose others.")
+    return Data.of([data.class_names[index] for index in kept], data.identity, splits)

@@ -5,6 +5,7 @@ import functools
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from trainers import console
 from trainers.data.batches import TrainingBatches
@@ -45,7 +46,8 @@ class Fit:
         )
         per_epoch = self.batches.per_epoch
         steps = math.ceil(round(epochs_of(setup, position) * per_epoch, 6))
-        self.plan = Plan(steps, per_epoch, setup.batch_size, machine.precision == "float16")
+        scaled = machine.precision == "float16"
+        self.plan = Plan(steps, per_epoch, setup.batch_size, scaled, position.start)
         self.copy = WorkingCopy(machine, method, stack, sizes, self.plan)
         first = stack.depth - sum(sizes) + 1
         self.title = f"Layer {first}" if first == stack.depth else f"Layers {first}-{stack.depth}"
@@ -55,7 +57,8 @@ class Fit:
                 machine, self.copy.stack, heads, data.validation, setup.batch_size
             )
 
-    def run(self) -> None:
+    def run(self) -> dict[int, dict[str, Any]]:
+        """Returns the curve and findings of each stage, by its top layer."""
         position, plan, machine = self.position, self.plan, self.setup.machine
         if position.step:
             checkpoint.restore(self.setup.run.checkpoint, self.copy.variables())
@@ -69,6 +72,8 @@ class Fit:
             with contextlib.closing(stepper), interrupts.deferred() as signals:
                 self._loop(stepper, signals)
         self.copy.write_back()
+        stages = zip(self.copy.top_layers, self.copy.stages, position.curves, strict=True)
+        return {layer: stage.findings() | {"curve": curve} for layer, stage, curve in stages}
 
     def _loop(self, stepper: Stepper, signals: list[int]) -> None:
         position, plan, machine = self.position, self.plan, self.setup.machine

@@ -9,6 +9,7 @@ import numpy as np
 from export import publish
 from trainers import console
 from trainers.data import sources
+from trainers.loop import summary
 from trainers.loop.checkpoint import Position
 from trainers.loop.evaluation import Predictor, accuracy
 from trainers.loop.fit import Fit, epochs_of
@@ -27,7 +28,7 @@ def grow(settings: LayerwiseSettings, method: Method) -> Stack:
     path = settings.run_dir or sources.default_folder(settings.experiment, settings.dataset)
     run = RunDirectory(Path(path).absolute(), writer=machine.is_chief)
     with machine.watching_workers(), run.opened():
-        growth = _Growth(set_up(settings, machine, run), method)
+        growth = _Growth(set_up(settings, method, machine, run), method)
         while position := growth.next_position():
             growth.train(position)
             gc.collect()  # Traced graphs are cyclic, and hold on to the working copy.
@@ -76,13 +77,11 @@ class _Growth:
     def train(self, position: Position) -> None:
         """Train the next layers, and commit them."""
         stack, sizes = self.method.extend(self.stack, range(position.start, position.stop))
-        Fit(self.setup, self.method, stack, sizes, position).run()
+        results = Fit(self.setup, self.method, stack, sizes, position).run()
         self.stack = stack
         new = range(len(self.rows) + 1, stack.depth + 1)
         self._predict([layer for layer in stack.headed_layers if layer in new])
-        tops = stack.depth - sum(sizes) + np.cumsum(sizes)
-        curves = dict(zip(tops.tolist(), position.curves, strict=True))
-        rows = [self._row(layer, position, curves.get(layer, [])) for layer in new]
+        rows = [self._row(layer, position, results.get(layer, {"curve": []})) for layer in new]
         self.run.write_stack(stack)
         if self.run.writer:
             for layer in new:
@@ -93,9 +92,10 @@ class _Growth:
         self.run.metrics.pop("ensemble", None)
         self.run.write_metrics()
         self.run.drop_checkpoint()
-        for row in (row for row in rows if row["accuracy"] is not None):
-            self.run.log("depth", {"test_accuracy": row["accuracy"]}, row["layer"])
-            console.say(f"Layer {row['layer']}: test accuracy {console.percent(row['accuracy'])}")
+        for row in rows:
+            summary.announce(row)
+            if row["accuracy"] is not None:
+                self.run.log("depth", {"test_accuracy": row["accuracy"]}, row["layer"])
 
     def _predict(self, heads: list[int]) -> None:
         """Run these heads on the test split, in float32 and folded, exactly as they export."""
@@ -116,7 +116,8 @@ class _Growth:
         top1, top5 = (accuracy(probabilities, test.labels, top) for top in (1, 5))
         return {"accuracy": top1, "top5_accuracy": top5}
 
-    def _row(self, layer: int, position: Position, curve: list[dict[str, float]]) -> dict[str, Any]:
+    def _row(self, layer: int, position: Position, result: dict[str, Any]) -> dict[str, Any]:
+        curve = result["curve"]
         base = layer <= self.setup.ground.depth
         exported = self.stack.up_to(layer, heads=[layer])
         return {
@@ -128,7 +129,7 @@ class _Growth:
             "parameters": exported.count_params(),
             "map_shape": list(self.stack.map_shape(layer)[1:]),
             "base": base,
-            "curve": curve,
+            **result,
         }
 
     def finish(self) -> None:
@@ -141,24 +142,7 @@ class _Growth:
         if self.run.writer:
             publish.publish_stack(self.stack, self.run.export)
         self.run.write_metrics()
-        _show(self.run.metrics, top5=len(self.stack.class_names) > 10)
+        summary.show(self.run.metrics, top5=len(self.stack.class_names) > 10)
+        if self.run.writer:
+            self.method.illustrate(self.stack, self.run.path)
         console.say(f"Run and SavedModels: {self.run.path}")
-
-
-def _show(metrics: dict[str, Any], top5: bool) -> None:
-    scores = {"accuracy": "test", "top5_accuracy": "top-5", "validation_accuracy": "validation"}
-    if not top5:
-        del scores["top5_accuracy"]
-    rows = [
-        [
-            str(row["layer"]),
-            *(console.percent(row[score]) for score in scores),
-            " x ".join(map(str, row["map_shape"])),
-            f"{row['parameters']:,}",
-            f"{row['seconds']:.1f}",
-        ]
-        for row in metrics["layers"]
-    ]
-    if ensemble := metrics.get("ensemble"):
-        rows.append(["ensemble", *(console.percent(ensemble.get(s)) for s in scores), "", "", ""])
-    console.table(["layer", *scores.values(), "map", "parameters", "seconds"], rows)

@@ -6,29 +6,27 @@ from typing import TypeVar
 import keras
 
 import zoo
-from trainers.settings import OptimizerSettings
+from trainers.settings import OptimizerSettings, at_layer
 
 S = TypeVar("S", bound=OptimizerSettings)
 
-# The default learning rate and momentum.
-_DEFAULTS = {"orthogonal": (0.1, 0.6), "sgd": (0.1, 0.9), "adam": (0.002, 0.9)}
-
 
 def with_defaults(settings: S) -> S:
-    rate, momentum = _DEFAULTS[settings.optimizer]
+    rate = settings.default_rates[settings.optimizer]
+    momentum = 0.6 if settings.optimizer == "orthogonal" else 0.9
     return dataclasses.replace(
         settings,
-        learning_rate=rate if settings.learning_rate is None else settings.learning_rate,
+        learning_rate=settings.learning_rate or (rate,),
         momentum=momentum if settings.momentum is None else settings.momentum,
     )
 
 
 def make_optimizer(
-    settings: OptimizerSettings, steps: int, steps_per_epoch: int
+    settings: OptimizerSettings, layer: int, steps: int, steps_per_epoch: int
 ) -> keras.optimizers.Optimizer:
     settings = with_defaults(settings)
-    peak, momentum = settings.learning_rate, settings.momentum
-    assert peak is not None and momentum is not None
+    peak, momentum = at_layer(settings.learning_rate or (), layer), settings.momentum
+    assert momentum is not None
     if drops := settings.rate_drops:
         rate = keras.optimizers.schedules.PiecewiseConstantDecay(
             [epoch * steps_per_epoch - 1 for epoch in drops],

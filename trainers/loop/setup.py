@@ -9,17 +9,18 @@ import numpy as np
 import zoo
 from trainers import console
 from trainers.data import decoding, sources
-from trainers.data.batches import evaluation_batches
+from trainers.data.batches import TrainingBatches
 from trainers.data.splits import Data, Split, digest
 from trainers.loop import optimizers
 from trainers.loop.machine import Machine
 from trainers.loop.run_directory import RunDirectory
+from trainers.loop.stage import Method
 from trainers.settings import LayerwiseSettings
+from trainers.settings.common import PictureSettings
 from zoo import InputError, Stack
 from zoo.pictures.view import View
 
-_MEASURED_PICTURES = 1024
-_DEFAULT_PICTURES_PER_LAYER, _FEWEST_EPOCHS, _MOST_EPOCHS = 30_000, 3, 60
+_MEASURED_BATCHES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Setup:
     batch_size: int
 
 
-def set_up(settings: LayerwiseSettings, machine: Machine, run: RunDirectory) -> Setup:
+def set_up(
+    settings: LayerwiseSettings, method: Method, machine: Machine, run: RunDirectory
+) -> Setup:
     """Check all that can be checked, and only then mark the directory as this run's."""
     base = _base(settings)
     data = sources.open_data(settings)
@@ -49,11 +52,13 @@ def set_up(settings: LayerwiseSettings, machine: Machine, run: RunDirectory) -> 
             f"A batch of {batch_size} cannot be shared by {machine.replicas} replicas. "
             "Raise --batch_size, or lower --replicas."
         )
-    mean, std = (base.preprocessing.mean, base.preprocessing.std) if base else _moments(data, view)
-    preprocessing = zoo.layers.Preprocessing(
-        view.shape[:2], mean, std, view.crop_fraction, name="preprocessing"
-    )
+    if base:
+        below = base.preprocessing
+        preprocessing = zoo.layers.Preprocessing.of(view, below.mean, below.std, below.whiten)
+    else:
+        preprocessing = method.preprocessing(view, *_moments(data, view, settings.random_crop))
     blocks = list(base.blocks) if base else []
+    assert settings.feature_grid is not None
     ground = Stack(
         preprocessing, blocks, [None] * len(blocks), data.class_names, settings.feature_grid
     )
@@ -62,7 +67,8 @@ def set_up(settings: LayerwiseSettings, machine: Machine, run: RunDirectory) -> 
     run.begin(settings, origin)
     counts = ", ".join(f"{count:,} {name}" for name, count in run.metrics["examples"].items())
     shape = " x ".join(map(str, view.shape))
-    console.say(f"{counts} pictures; {shape}; {len(data.class_names)} classes; {machine.summary}")
+    labels = f"{len(data.class_names)} classes" if settings.needs_labels else "no labels used"
+    console.say(f"{counts} pictures; {shape}; {labels}; {machine.summary}")
     return Setup(settings, machine, run, data, ground, batch_size)
 
 
@@ -90,30 +96,34 @@ def _resolved(
     settings: LayerwiseSettings, run: RunDirectory, data: Data, view: View, base: Stack | None
 ) -> LayerwiseSettings:
     """The settings as `flags.cfg` records them: no default left open, and no relative path."""
-    epochs = math.ceil(_DEFAULT_PICTURES_PER_LAYER / len(data.train))
-    located = [name for name in ("base", "data_dir", "manual_dir") if getattr(settings, name)]
+    pictures, fewest, most = settings.default_length
+    epochs = math.ceil(pictures / len(data.train))
+    located = [name for name in ("data_dir", "manual_dir") if getattr(settings, name)]
+    located += ["base"] if base and settings.base not in zoo.presets() else []
     located += ["dataset"] if sources.is_path(settings.dataset) else []
     return dataclasses.replace(
         optimizers.with_defaults(settings),
         run_dir=str(run.path),
-        epochs=settings.epochs or (min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),),
+        epochs=settings.epochs or (min(max(epochs, fewest), most),),
         image_size=view.shape[:2],
         crop_fraction=view.crop_fraction,
+        feature_grid=settings.feature_grid
+        or (base.feature_grid if base else settings.default_grid),
         base_layers=base.depth if base else None,
         **{name: str(Path(getattr(settings, name)).absolute()) for name in located},  # type: ignore[arg-type]
     )
 
 
-def _moments(data: Data, view: View) -> tuple[list[float], list[float]]:
+def _moments(data: Data, view: View, random_crop: bool) -> tuple[list[float], list[float]]:
     """The mean and deviation of each channel, over a fixed sample of the training pictures."""
-    sample = data.train.divide(_MEASURED_PICTURES, seed=0)[0]
+    plain = PictureSettings(shift=0, random_crop=random_crop)
+    batches = TrainingBatches(data.train, view, plain, min(32, len(data.train)), seed=0)
+    steps = range(min(_MEASURED_BATCHES, batches.per_epoch))
     totals = np.zeros((2, view.channels))
-    batches = 0
-    for images, _ in evaluation_batches(sample, view, min(32, len(sample))).as_numpy_iterator():
+    for images, _ in batches.dataset(steps).as_numpy_iterator():
         pixels = images.reshape(-1, view.channels).T / 255
         totals += pixels.mean(1), np.square(pixels).mean(1)
-        batches += 1
-    mean, square = totals / batches
-    # Rounded, so that they do not depend on how a processor adds.
+    mean, square = totals / len(steps)
     std = np.sqrt(np.maximum(square - mean**2, 1e-4))
+    # Rounded, so that they do not depend on how a processor adds.
     return mean.round(4).tolist(), std.round(4).tolist()

@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,6 +13,8 @@ import tensorflow as tf
 from trainers.loop.optimizers import clear_momentum, make_optimizer
 from trainers.settings import OptimizerSettings
 from zoo import Stack
+from zoo.layers import Preprocessing
+from zoo.pictures.view import View
 from zoo.types import Tensor
 
 Sums = dict[str, Tensor]
@@ -19,12 +22,13 @@ Sums = dict[str, Tensor]
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How long a stage trains, and how."""
+    """How long stages train, and how. `layer` indexes per-layer flags for the first of them."""
 
     steps: int
     steps_per_epoch: int
     batch_size: int
     loss_scaling: bool
+    layer: int = 0
 
 
 class Stage(abc.ABC):
@@ -37,22 +41,24 @@ class Stage(abc.ABC):
         self.plan = plan
         self.settings = settings
         self.trainable = [weight for layer in layers for weight in layer.trainable_weights]
-        self.optimizer = self._inner = make_optimizer(settings, plan.steps, plan.steps_per_epoch)
+        self.optimizer = self._inner = make_optimizer(
+            settings, plan.layer, plan.steps, plan.steps_per_epoch
+        )
         if plan.loss_scaling:
             self.optimizer = keras.optimizers.LossScaleOptimizer(self._inner, name="loss_scale")
         self.optimizer.build(self.trainable)
 
     @abc.abstractmethod
-    def objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
-        """The last block's maps, and sums over this replica's examples: "loss" is minimised."""
+    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
+        """The maps for a stage above, sums over this replica's examples, and the gradients.
+
+        The sums include "loss". The optimizer adds the replicas' gradients, so each is that of a
+        sum divided by the global batch, and scaled by `optimizer.scale_loss`.
+        """
 
     def step(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
         """Update once. The maps it returns are from before the update, and carry no gradient."""
-        with tf.GradientTape() as tape:
-            maps, sums = self.objective(inputs, labels)
-            # The optimizer adds the replicas' gradients, so each divides by the global batch.
-            loss = self.optimizer.scale_loss(sums["loss"] / self.plan.batch_size)
-        gradients = tape.gradient(loss, self.trainable, unconnected_gradients="zero")
+        maps, sums, gradients = self.gradients(inputs, labels)
         if self.settings.weight_decay:
             replicas = tf.distribute.get_strategy().num_replicas_in_sync
             decay = self.optimizer.scale_loss(self.settings.weight_decay / replicas)
@@ -76,6 +82,10 @@ class Stage(abc.ABC):
                     found[f"{prefix}/{owner}/{variable.name}"] = variable
         return found
 
+    def findings(self) -> dict[str, Any]:
+        """What `metrics.json` should say of the trained layer. A "warning" is shown as well."""
+        return {}
+
     def is_finite(self) -> bool:
         return all(np.isfinite(w).all() for layer in self.layers for w in layer.get_weights())
 
@@ -87,18 +97,26 @@ def _overflow_everywhere(gradients: list[Tensor]) -> list[Tensor]:
     return [gradients[0] + shared, *gradients[1:]]
 
 
-class Method(Protocol):
-    """A way to train layers. It counts them from 0, leaving out any base."""
+class Method(abc.ABC):
+    """A way to train `depth` layers. It counts them from 0, leaving out any base."""
 
-    @property
-    def depth(self) -> int:
-        """How many layers to train in all."""
+    depth: int
+
+    def preprocessing(self, view: View, mean: list[float], std: list[float]) -> Preprocessing:
+        """The start of a new stack, given the training pictures' statistics."""
+        return Preprocessing.of(view, mean, std)
 
     def next_stop(self, done: int) -> int:
         """With `done` layers frozen, how many there will be once the next ones have trained."""
+        return done + 1
 
+    @abc.abstractmethod
     def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
         """Add these layers, untrained. Also says how many of them each stage holds."""
 
+    @abc.abstractmethod
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         """The stage that trains these blocks, and the head on the last of them."""
+
+    def illustrate(self, stack: Stack, folder: Path) -> None:  # noqa: B027
+        """Write any pictures of the finished stack."""

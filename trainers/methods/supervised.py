@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from trainers.loop.stage import Plan, Stage, Sums
+from trainers.loop.stage import Method, Plan, Stage, Sums
 from trainers.methods.networks import architecture_of
 from trainers.settings import GreedySettings
 from zoo import Stack
@@ -19,7 +19,13 @@ class SupervisedStage(Stage):
         super().__init__([*blocks, head], plan, settings)
         self.smoothing = settings.label_smoothing
 
-    def objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
+    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
+        with tf.GradientTape() as tape:
+            maps, sums = self._objective(inputs, labels)
+            loss = self.optimizer.scale_loss(sums["loss"] / self.plan.batch_size)
+        return maps, sums, tape.gradient(loss, self.trainable, unconnected_gradients="zero")
+
+    def _objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
         *blocks, head = self.layers
         maps = inputs
         for block in blocks:
@@ -32,7 +38,7 @@ class SupervisedStage(Stage):
         return maps, {"loss": tf.reduce_sum(losses), "accuracy": tf.reduce_sum(right)}
 
 
-class Supervised:
+class Supervised(Method):
     """The three schedules differ only in which layers train at once, and in which have heads."""
 
     def __init__(self, settings: GreedySettings) -> None:

@@ -4,7 +4,9 @@ import csv
 import dataclasses
 import math
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +17,7 @@ import zoo
 from trainers import console
 from trainers.data import decoding, sources
 from trainers.data.batches import evaluation_batches
+from trainers.data.readers import Reader
 from trainers.data.splits import Split
 from trainers.probing.classifiers import PROBES, Examples, scaled
 from trainers.settings import ProbeSettings
@@ -30,23 +33,16 @@ def measure(settings: ProbeSettings) -> list[dict[str, float]]:
     stack = zoo.load(settings.model)
     stack = stack.up_to(stack.depth, heads=()).frozen()
     data = sources.open_data(settings)
-    data = dataclasses.replace(data, train=data.train.divide(settings.labels, settings.seed)[0])
+    pool, _ = data.train.divide(max(settings.labels) * settings.draws, settings.seed)
+    data = dataclasses.replace(data, train=pool)
     view, scratch = stack.preprocessing.view, Path(tempfile.gettempdir())
     data = decoding.decoded(data, view, False, settings.cache_gb, scratch)
     model = Path(settings.model).resolve().stem
     folder = Path(settings.output or sources.default_folder(f"probe-{model}", settings.dataset))
     folder.mkdir(parents=True, exist_ok=True)
-    console.say(f"Fitting on {len(data.train):,} pictures. Layer 0 is their pixels.")
-    by_split = [
-        _features(stack, split, settings.batch_size) if split else [None] * (stack.depth + 1)
-        for split in (data.train, data.validation, data.test)
-    ]
-    rows: list[dict[str, float]] = []
-    for layer, examples in enumerate(zip(*by_split, strict=True)):
-        examples = tuple(scaled(*examples))
-        rows.append({"layer": layer} | {name: PROBES[name](*examples) for name in settings.probes})
-        scores = (f"{name} {console.percent(rows[-1][name])}" for name in settings.probes)
-        console.say(f"Layer {layer}: {', '.join(scores)}")
+    splits = data.train, data.validation, data.test
+    features = [split and features_by_layer(stack, split, settings.batch_size) for split in splits]
+    rows = separability(features, settings)
     with storage.replacing(folder / "probe.csv") as draft, draft.open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
@@ -57,18 +53,44 @@ def measure(settings: ProbeSettings) -> list[dict[str, float]]:
     return rows
 
 
-def _features(stack: Stack, split: Split, batch_size: int) -> list[Examples]:
+def separability(features: Sequence[Any], settings: ProbeSettings) -> list[dict[str, float]]:
+    """From `features_by_layer` of the training, validation (or None) and test split."""
+    whole = Split.whole(Reader(), features[0][0].labels)
+    rows: list[dict[str, float]] = []
+    for labels in sorted({min(count, len(whole)) for count in settings.labels}):
+        draws = range(settings.draws if labels < len(whole) else 1)
+        chosen = [whole.divide(labels, settings.seed + draw)[0].rows for draw in draws]
+        for layer in range(len(features[0])):
+            used = range(1, layer + 1) if settings.concatenate and layer else [layer]
+            train, *others = (split and _joined([split[n] for n in used]) for split in features)
+            scores = []
+            for positions in chosen:
+                sets = scaled(Examples(train.features[positions], train.labels[positions]), *others)
+                scores.append([PROBES[name](*sets) for name in settings.probes])
+            means = dict(zip(settings.probes, np.mean(scores, axis=0).tolist(), strict=True))
+            rows.append({"layer": layer, "labels": labels, **means})
+            told = ", ".join(f"{name} {console.percent(mean)}" for name, mean in means.items())
+            console.say(f"{f'Layer {layer}' if layer else 'Pixels'}, {labels:,} labels: {told}")
+    return rows
+
+
+def _joined(parts: list[Examples]) -> Examples:
+    return Examples(np.hstack([part.features for part in parts]), parts[0].labels)
+
+
+def features_by_layer(stack: Stack, split: Split, batch_size: int) -> list[Examples]:
     """The pixels, averaged to at most 32 x 32, and every layer's features, in one pass."""
     view = stack.preprocessing.view
 
     @tf.function(autograph=False)
     def extract(images: Tensor) -> list[Tensor]:
-        maps = stack.preprocessing.normalize(images)
+        maps = stack.preprocessing.standardize(images)
         pixels = pooling.average_to(maps, *(min(side, _PIXEL_GRID) for side in view.shape[:2]))
         features = [tf.reshape(pixels, (-1, math.prod(pixels.shape[1:])))]
-        for block in stack.blocks:
+        maps = stack.preprocessing.normalize(images)
+        for layer, block in enumerate(stack.blocks, 1):
             maps = block(maps)
-            features.append(stack.pool(maps))
+            features.append(stack.pool(maps, layer))
         return features
 
     size, batches = min(batch_size, len(split)), []
@@ -83,9 +105,12 @@ def _features(stack: Stack, split: Split, batch_size: int) -> list[Examples]:
 def _plot(rows: list[dict[str, float]]) -> Figure:
     figure = Figure(figsize=(6, 3.8), layout="constrained")
     axes = figure.subplots()
-    layers = [row["layer"] for row in rows]
-    for name, marker in zip(list(rows[0])[1:], "os^", strict=False):
-        axes.plot(layers, [row[name] for row in rows], marker=marker, label=_LEGEND[name])
+    counts = sorted({row["labels"] for row in rows})
+    for name, marker in zip(list(rows[0])[2:], "os^", strict=False):
+        for count in counts:
+            points = [(row["layer"], row[name]) for row in rows if row["labels"] == count]
+            label = _LEGEND[name] + (f", {count:,} labels" if len(counts) > 1 else "")
+            axes.plot(*zip(*points, strict=True), marker=marker, label=label)
     axes.set(xlabel="Layer (0: pixels)", ylabel="Test accuracy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from export.cli.settings import FlagError, Settings, flag
 from trainers.settings.optimizer import OptimizerSettings
 
 T = TypeVar("T")
-MAX_LAYERS = 1000
+MAX_LAYERS, MAX_WIDTH = 1000, 2**15
 
 
 def at_layer(values: Sequence[T], index: int) -> T:
@@ -19,6 +19,8 @@ def at_layer(values: Sequence[T], index: int) -> T:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     """Data"""
+
+    needs_labels: ClassVar[bool] = True
 
     # A run compares the data itself when it resumes, so the flags that locate it are free.
     dataset: str = flag(
@@ -32,6 +34,7 @@ class DataSettings(Settings):
     manual_dir: str | None = flag(
         None, "Where TFDS finds files that you download yourself.", path=True, free=True
     )
+    classes: tuple[str, ...] | None = flag(None, "Use only the classes with these names.")
     validation_fraction: float = flag(
         0.05,
         "The seeded slice of the training set that is kept out of training.",
@@ -117,6 +120,17 @@ class RunSettings(Settings):
 class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSettings):
     """Growing a stack"""
 
+    # Without --epochs, a layer sees this many pictures, in at least and at most this many epochs.
+    default_length: ClassVar[tuple[int, int, int]] = (30_000, 3, 60)
+    default_grid: ClassVar[int] = 2
+
+    widths: tuple[int, ...] = flag(
+        (32, 64, 96),
+        "Each layer's filters or units. Their number is the default depth.",
+        minimum=1,
+        maximum=MAX_WIDTH,
+        per_layer=True,
+    )
     max_layers: int | None = flag(
         None,
         "Stop after training this many layers. Run again with more, and the stack grows.",
@@ -125,11 +139,15 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
         free=True,
     )
     base: str | None = flag(
-        None, "Build on the frozen blocks of this run or .keras file.", path=True, free=True
+        None, "Build on the frozen blocks of this run, preset or .keras file.", path=True, free=True
     )
     base_layers: int | None = flag(None, "Use only this many of the base's layers.", minimum=1)
-    feature_grid: int = flag(
-        2, "The side that exported `features` are averaged to.", minimum=1, maximum=256
+    feature_grid: int | None = flag(
+        None,
+        "The side that exported `features` are averaged to. By default the base's, or else 2 for "
+        "greedy networks and 4 for belief networks.",
+        minimum=1,
+        maximum=256,
     )
     patience: int | None = flag(
         None,
@@ -148,6 +166,16 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
         super().__post_init__()
         if self.base_layers and not self.base:
             raise FlagError("--base_layers has no --base to choose from. Give one.")
+        described = max(len(self.widths), self.depth)
+        if self.epochs and len(self.epochs) > described:
+            raise FlagError(
+                f"--epochs has {len(self.epochs)} values for {described} layers. "
+                "Give one number, or one per layer."
+            )
+
+    @property
+    def depth(self) -> int:
+        return self.max_layers or len(self.widths)
 
     def deciding(self, name: str, layers: int) -> Any:
         """As much of a flag's value as decides what the first `layers` layers learn."""

@@ -4,24 +4,16 @@ import dataclasses
 from typing import Any, Literal
 
 from export.cli.settings import FlagError, flag
-from trainers.settings.common import LayerwiseSettings, at_layer
+from trainers.settings.common import MAX_WIDTH, LayerwiseSettings, at_layer
 
 Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
 Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr"]
-_MAX_WIDTH = 2**15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GreedySettings(LayerwiseSettings):
     """The network. A list has one value per layer, and its last value repeats."""
 
-    widths: tuple[int, ...] = flag(
-        (32, 64, 96),
-        "Each block's filters. Their number is the default depth.",
-        minimum=1,
-        maximum=_MAX_WIDTH,
-        per_layer=True,
-    )
     downsample: tuple[Downsampling, ...] = flag(
         ("max_after", "max_after", "none", "max_after"),
         "How each block halves its maps. Blocks past the end of this list do not.",
@@ -38,7 +30,7 @@ class GreedySettings(LayerwiseSettings):
         None,
         "The width of each head's hidden layers; by default a multiple of its block's.",
         minimum=1,
-        maximum=_MAX_WIDTH,
+        maximum=MAX_WIDTH,
         per_layer=True,
     )
     batch_norm: bool = flag(True, "Normalise each convolution's output.")
@@ -58,22 +50,12 @@ class GreedySettings(LayerwiseSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        described = max(len(self.widths), self.depth)
-        if self.epochs and len(self.epochs) > described:
-            raise FlagError(
-                f"--epochs has {len(self.epochs)} values for {described} layers. "
-                "Give one number, or one per layer."
-            )
         if self.placement == "layers" and self.schedule != "decoupled":
             raise FlagError("--placement=layers needs --schedule=decoupled. Add it.")
         if self.patience and self.schedule != "sequential":
             raise FlagError("--patience needs layers that finish in turn: --schedule=sequential.")
         if self.patience and not self.validation_fraction:
             raise FlagError("--patience needs validation pictures. Raise --validation_fraction.")
-
-    @property
-    def depth(self) -> int:
-        return self.max_layers or len(self.widths)
 
     def downsampling(self, index: int) -> str:
         return self.downsample[index] if index < len(self.downsample) else "none"

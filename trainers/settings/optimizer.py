@@ -1,20 +1,27 @@
 """Flags that choose an optimizer and its schedule."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from export.cli.settings import FlagError, Settings, flag
+
+Optimizer = Literal["orthogonal", "sgd", "adam"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerSettings(Settings):
     """Optimizer"""
 
-    optimizer: Literal["orthogonal", "sgd", "adam"] = flag(
+    default_rates: ClassVar = {"orthogonal": 0.1, "sgd": 0.1, "adam": 0.002}
+
+    optimizer: Optimizer = flag(
         "orthogonal", "orthogonal is SGD with orthogonalised steps on conv kernels."
     )
-    learning_rate: float | None = flag(
-        None, "The peak rate. By default 0.1, or 0.002 for adam.", minimum=0
+    learning_rate: tuple[float, ...] | None = flag(
+        None,
+        "The peak rate, or one per layer. Its default depends on the optimizer.",
+        minimum=0,
+        per_layer=True,
     )
     momentum: float | None = flag(
         None, "By default 0.6 for orthogonal, and otherwise 0.9.", minimum=0, maximum=0.9999

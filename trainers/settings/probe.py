@@ -13,7 +13,7 @@ Probe = Literal["linear", "nearest_neighbour", "svm"]
 class ProbeSettings(DataSettings):
     """The probes"""
 
-    model: str = flag("", "A run directory, or a stack's .keras file.", path=True)
+    model: str = flag("", "A run directory, a preset or a .keras file.", path=True)
     output: str | None = flag(
         None,
         "The folder for probe.csv and probe.png; by default runs/probe-MODEL-DATASET.",
@@ -23,12 +23,14 @@ class ProbeSettings(DataSettings):
         ("linear", "nearest_neighbour", "svm"),
         "Logistic regression, the nearest training picture, and a Gaussian-kernel SVM.",
     )
-    labels: int = flag(
-        10_000,
-        "Fit the probes on at most this many training pictures. An SVM's time grows with the "
-        "square of it.",
+    labels: tuple[int, ...] = flag(
+        (10_000,),
+        "Fit the probes on at most this many training pictures, or on each of several numbers. "
+        "An SVM's time grows with its square.",
         minimum=2,
     )
+    draws: int = flag(1, "Average over this many random choices of those pictures.", minimum=1)
+    concatenate: bool = flag(False, "Give each layer's probes the features of those below too.")
     batch_size: int = flag(64, "Pictures per forward pass.", minimum=1)
 
     def __post_init__(self) -> None:

@@ -2,9 +2,22 @@
 
 from zoo.layers.block import GreedyBlock
 from zoo.layers.cloning import clone
+from zoo.layers.conv_rbm import ConvRBM
 from zoo.layers.ensemble import Ensemble
 from zoo.layers.head import AuxiliaryHead
 from zoo.layers.normalization import BatchNorm
 from zoo.layers.preprocessing import Preprocessing
+from zoo.layers.probabilistic_pooling import ProbabilisticMaxPooling
+from zoo.layers.rbm import RBM
 
-__all__ = ["AuxiliaryHead", "BatchNorm", "Ensemble", "GreedyBlock", "Preprocessing", "clone"]
+__all__ = [
+    "RBM",
+    "AuxiliaryHead",
+    "BatchNorm",
+    "ConvRBM",
+    "Ensemble",
+    "GreedyBlock",
+    "Preprocessing",
+    "ProbabilisticMaxPooling",
+    "clone",
+]

@@ -82,6 +82,10 @@ class GreedyBlock(keras.layers.Layer):
         # ReLU commutes with the maximum, and in this order it fuses into the convolution.
         return pool(ops.relu(self._convolve(maps, *self._folded_weights())))
 
+    def features(self, maps: Tensor, grid: int) -> Tensor:
+        """The block's maps, averaged to a grid and flattened."""
+        return ops.reshape(pooling.average_to(maps, grid, grid), (-1, grid * grid * self.filters))
+
     def frozen(self) -> "GreedyBlock":
         """A copy for inference, with batch norm folded into its kernel and bias."""
         weights = [weight for weight in self._folded_weights() if weight is not None]

@@ -32,14 +32,30 @@ def space_to_depth(maps: Tensor) -> Tensor:
 
 def average_to(maps: Tensor, rows: int, columns: int) -> Tensor:
     """Average to a grid. Bin i of n covers [floor(i S / n), ceil((i + 1) S / n)) of a side S."""
-    _, height, width, channels = maps.shape
+    _, height, width, _ = maps.shape
     if (height, width) == (rows, columns):
         return maps
     windows, strides = zip(_window(height, rows), _window(width, columns), strict=True)
     # XLA's gradient of a plain pooling costs the window's area per cell, so large ones multiply.
     if all(strides) and max(windows) <= 4:
         return ops.average_pool(maps, windows, strides)
-    down, across = (ops.cast(_bins(*n), maps.dtype) for n in [(height, rows), (width, columns)])
+    return separable(maps, _bins(height, rows), _bins(width, columns))
+
+
+def blur_to(maps: Tensor, rows: int, columns: int) -> Tensor:
+    """Average to a grid under Gaussian windows, whose deviation is half the grid's spacing."""
+    return separable(maps, _bells(maps.shape[1], rows), _bells(maps.shape[2], columns))
+
+
+def separable(maps: Tensor, down: np.ndarray, across: np.ndarray) -> Tensor:
+    """Multiply each column by the matrix `down`, and each row by `across`."""
+    _, height, width, channels = maps.shape
+    rows, columns = len(down), len(across)
+    down, across = (ops.convert_to_tensor(each, maps.dtype) for each in (down, across))
+    if channels == 1:
+        maps = ops.matmul(down, ops.reshape(maps, (-1, height, width)))
+        maps = ops.matmul(ops.reshape(maps, (-1, width)), ops.transpose(across))
+        return ops.reshape(maps, (-1, rows, columns, 1))
     maps = ops.matmul(down, ops.reshape(maps, (-1, height, width * channels)))
     maps = ops.matmul(across, ops.reshape(maps, (-1, width, channels)))
     return ops.reshape(maps, (-1, rows, columns, channels))
@@ -62,6 +78,12 @@ def _bins(side: int, count: int) -> np.ndarray:
     starts, stops = (edge[:, None] for edge in _edges(side, count))
     cells = np.arange(side)
     return (((starts <= cells) & (cells < stops)) / (stops - starts)).astype("float32")
+
+
+def _bells(side: int, count: int) -> np.ndarray:
+    distances = (np.arange(side) + 0.5) * count / side - (np.arange(count)[:, None] + 0.5)
+    weights = np.exp(-2 * distances**2)
+    return (weights / weights.sum(1, keepdims=True)).astype("float32")
 
 
 def _pad_to_even(maps: Tensor, mode: str) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo.layers import whitening
 from zoo.pictures.view import View
 from zoo.types import Shape, Tensor
 
@@ -19,6 +20,7 @@ class Preprocessing(keras.layers.Layer):
         mean: Per channel, on a scale of 0 to 1. Its length sets the number of channels.
         std: Likewise.
         crop_fraction: The share of the picture's side that the centre crop keeps.
+        whiten: Whether to band-pass the standardised picture, and even out its contrast.
     """
 
     def __init__(
@@ -27,20 +29,42 @@ class Preprocessing(keras.layers.Layer):
         mean: Sequence[float],
         std: Sequence[float],
         crop_fraction: float = 1.0,
+        whiten: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         self.view = View(size[0], size[1], len(mean), crop_fraction)
         self.mean = [float(value) for value in mean]
         self.std = [float(value) for value in std]
+        self.whiten = whiten
+
+    @classmethod
+    def of(
+        cls, view: View, mean: Sequence[float], std: Sequence[float], whiten: bool = False
+    ) -> "Preprocessing":
+        return cls(view.shape[:2], mean, std, view.crop_fraction, whiten, name="preprocessing")
 
     def call(self, images: Tensor) -> Tensor:
         return self.normalize(self.view.of(images))
 
     def normalize(self, images: Tensor) -> Tensor:
-        """Standardise pictures that already have the view's shape."""
-        mean, std = (255 * ops.array(list(values), "float32") for values in (self.mean, self.std))
-        return ops.cast((ops.cast(images, "float32") - mean) / std, self.compute_dtype)
+        """The stack's input, from pictures that already have the view's shape."""
+        maps = self.standardize(images)
+        if self.whiten:
+            maps = whitening.band_pass(maps)
+            maps *= whitening.contrast_gain(maps)
+        return ops.cast(maps, self.compute_dtype)
+
+    def standardize(self, images: Tensor) -> Tensor:
+        mean, std = self._moments()
+        return (ops.cast(images, "float32") - mean) / std
+
+    def unstandardize(self, maps: Tensor) -> Tensor:
+        mean, std = self._moments()
+        return maps * std + mean
+
+    def _moments(self) -> list[Tensor]:
+        return [255 * ops.array(list(values), "float32") for values in (self.mean, self.std)]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *self.view.shape
@@ -54,4 +78,5 @@ class Preprocessing(keras.layers.Layer):
             "mean": list(self.mean),
             "std": list(self.std),
             "crop_fraction": self.view.crop_fraction,
+            "whiten": self.whiten,
         }

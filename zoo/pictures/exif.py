@@ -4,7 +4,8 @@ import tensorflow as tf
 
 from zoo.types import Tensor
 
-_APP0, _APP1, _COMMENT = 0xFFE0, 0xFFE1, 0xFFFE
+_APP0 = 0xFFE0
+_EXIF = [0xFFE1, 0, 0x4578, 0x6966, 0]  # APP1, any length, and "Exif" with two zeros.
 _ORIENTATION = 0x0112
 _ENTRY_BYTES = 12
 
@@ -12,20 +13,27 @@ _ENTRY_BYTES = 12
 def orientation(jpeg: Tensor) -> Tensor:
     """The tag's value from 1 to 8; 1, upright, where it is absent or malformed."""
 
-    def marker(at: Tensor) -> Tensor:
-        return _number(jpeg, at, tf.uint16)
+    def header(at: Tensor) -> Tensor:
+        """A segment's marker, its length, and its first six bytes, as five 16-bit numbers."""
+        raw = tf.strings.substr(jpeg, tf.minimum(at, length), 10)
+        numbers = tf.io.decode_raw(raw, tf.uint16, little_endian=False, fixed_length=10)
+        return tf.cast(tf.reshape(numbers, [5]), tf.int32)
 
-    def is_exif(at: Tensor) -> Tensor:
-        return (marker(at) == _APP1) & (_bytes(jpeg, at + 4, 6) == b"Exif\0\0")
+    def is_exif(head: Tensor) -> Tensor:
+        return tf.reduce_all((head == _EXIF) | [False, True, False, False, False])
 
-    def is_other_metadata(at: Tensor) -> Tensor:
-        return (marker(at) >= _APP0) & (marker(at) <= _COMMENT) & ~is_exif(at)
+    def is_other_metadata(at: Tensor, head: Tensor) -> Tensor:
+        return (head[0] >= _APP0) & ~is_exif(head)
 
-    def skip(at: Tensor) -> tuple[Tensor]:
-        return (at + 2 + _number(jpeg, at + 2, tf.uint16),)
+    def skip(at: Tensor, head: Tensor) -> tuple[Tensor, Tensor]:
+        following = at + 2 + head[1]
+        return following, header(following)
 
-    (at,) = tf.while_loop(is_other_metadata, skip, (tf.constant(2),))
-    return tf.cond(is_exif(at), lambda: _tag(_bytes(jpeg, at + 10, 2**16)), lambda: tf.constant(1))
+    length, first = tf.strings.length(jpeg), tf.constant(2)
+    at, head = tf.while_loop(is_other_metadata, skip, (first, header(first)))
+    return tf.cond(
+        is_exif(head), lambda: _tag(_bytes(jpeg, at + 10, 2**16)), lambda: tf.constant(1)
+    )
 
 
 def upright(picture: Tensor, orientation: Tensor) -> Tensor:

@@ -1,0 +1,22 @@
+"""Train a deep belief network layer by layer, without labels, and export each layer."""
+
+from typing import TYPE_CHECKING
+
+from export.cli import command
+from trainers.settings import BeliefSettings
+
+if TYPE_CHECKING:
+    from zoo import Stack
+
+
+def train(settings: BeliefSettings) -> "Stack":
+    """Start, resume or grow the run that `settings` describes, and return its stack."""
+    # Imported here, so that --help and flag errors do not wait for TensorFlow.
+    from trainers.loop.growth import grow
+    from trainers.methods.belief import Belief
+
+    return grow(settings, Belief(settings))
+
+
+if __name__ == "__main__":
+    command.run(train, BeliefSettings, __doc__)

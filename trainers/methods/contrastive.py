@@ -1,0 +1,159 @@
+"""The stage that trains an RBM by contrastive divergence."""
+
+import dataclasses
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from trainers.loop.stage import Plan, Stage, Sums
+from trainers.settings import BeliefSettings, at_layer
+from zoo.belief import sampling
+from zoo.belief.contrastive import centred, contrast, per_bias
+from zoo.layers import RBM
+from zoo.layers.boltzmann import BoltzmannLayer
+from zoo.types import Shape, Tensor
+
+# A filter is dead below this share of the average filter's activity.
+_DEAD = 0.02
+# And a copy of another above this cosine.
+_ALIKE = 0.98
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """One layer's values of the per-layer flags. `patch` is the shape it trains on."""
+
+    index: int
+    patch: Shape
+    sparsity: float
+    kernel_decay: float
+    sigma: float
+    final_sigma: float
+
+
+class ContrastiveStage(Stage):
+    """Its "loss" is the squared error of a reconstruction, which CD does not itself minimise."""
+
+    def __init__(
+        self, rbm: BoltzmannLayer, recipe: Recipe, plan: Plan, settings: BeliefSettings
+    ) -> None:
+        super().__init__([rbm], plan, settings)
+        self.rbm, self.recipe, self.flags = rbm, recipe, settings
+
+        def state(name: str, shape: Shape) -> Any:
+            return keras.Variable("zeros", shape, "float32", trainable=False, name=name)
+
+        persistent = at_layer(settings.persistent, recipe.index)
+        self.steps = state("steps", ())
+        self.activity = state("activity", rbm.hidden_bias.shape)
+        self.input_mean = state("input_mean", rbm.visible_bias.shape)
+        self.power = state("power", (2,))
+        self.chains = state("chains", (plan.batch_size, *recipe.patch)) if persistent else None
+
+    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
+        rbm, recipe, replica = self.rbm, self.recipe, tf.distribute.get_replica_context()
+        seed = sampling.fold([self.flags.seed % 2**31, recipe.index], self.steps.value)
+        crop, binarize, chain = sampling.split(
+            sampling.fold(seed, replica.replica_id_in_sync_group), 3
+        )
+        annealed = tf.minimum(2 * self.steps / self.plan.steps, 1)
+        rbm.sigma.assign(recipe.sigma * (recipe.final_sigma / recipe.sigma) ** annealed)
+        data = _crop(tf.cast(inputs, tf.float32), recipe.patch, crop)
+        count = tf.shape(data)[0]
+        self._follow(self.input_mean, per_bias(data, rbm.visible_bias))
+        rbm.visible_bias.assign(tf.where(self.steps > 0, rbm.visible_bias, self._resting_bias()))
+        if self.chains is None:
+            found = contrast(rbm, data, chain, self.flags.cd_steps)
+        else:
+            # The chains are samples, so a likelihood is only fitted if the data are too.
+            data = sampling.bernoulli(data, binarize) if rbm.visible == "binary" else data
+            first = (
+                replica.replica_id_in_sync_group
+                * self.plan.batch_size
+                // replica.num_replicas_in_sync
+            )
+            chains = tf.where(self.steps > 0, self.chains.value[first : first + count], data)
+            chains = tf.ensure_shape(chains, data.shape)
+            found = contrast(rbm, data, chain, self.flags.cd_steps, chains)
+            margins = [[first, self.plan.batch_size - first - count], *[[0, 0]] * 3]
+            self.chains.assign(replica.all_reduce("SUM", tf.pad(found.negative, margins)))
+        examples = tf.cast(count, tf.float32)
+        self._follow(self.activity, found.activations)
+        gradients = found.gradients
+        if isinstance(rbm, RBM):
+            gradients = centred(gradients, self.input_mean.value, self.activity.value)
+        kernel, hidden_bias, visible_bias = gradients
+        kernel += examples * recipe.kernel_decay * rbm.kernel
+        if recipe.sparsity:
+            excess = found.activations - examples * recipe.sparsity
+            hidden_bias += self.flags.sparsity_weight * excess
+        error = tf.reduce_mean(tf.square(found.reconstruction - data)) * examples
+        variance = tf.reduce_mean(tf.square(data - tf.reduce_mean(data))) * examples
+        self._follow(self.power, tf.stack([error, variance]))
+        self.steps.assign(self.steps + 1)
+        sums = {
+            "loss": error,
+            "mean_activation": tf.reduce_mean(found.activations),
+            "dead_filters": self._dead() * examples,
+        }
+        scale = self.optimizer.scale_loss(1 / self.plan.batch_size)
+        return inputs, sums, [scale * each for each in (kernel, hidden_bias, visible_bias)]
+
+    def _resting_bias(self) -> Tensor:
+        """The visible bias that gives the input's mean while no hidden unit is on."""
+        if self.rbm.visible == "gaussian":
+            return self.input_mean.value
+        rate = tf.clip_by_value(self.input_mean.value, 0.005, 0.995)
+        return tf.math.log(rate / (1 - rate)) / self.rbm.gain
+
+    def _follow(self, average: Any, own_sum: Tensor) -> None:
+        """Move a running mean over about 50 steps, alike on every replica."""
+        mean = tf.distribute.get_replica_context().all_reduce("SUM", own_sum) / self.plan.batch_size
+        average.assign(average + tf.maximum(0.02, 1 / (self.steps + 1)) * (mean - average))
+
+    def _dead(self) -> Tensor:
+        activity = self.activity.value
+        floor = tf.maximum(_DEAD * tf.reduce_mean(activity), 1e-7)
+        return tf.reduce_sum(tf.cast(activity < floor, tf.float32))
+
+    def variables(self) -> dict[str, Any]:
+        own = [
+            self.steps,
+            self.activity,
+            self.input_mean,
+            self.power,
+            *([] if self.chains is None else [self.chains]),
+        ]
+        return super().variables() | {f"stage/{self.rbm.name}/{v.name}": v for v in own}
+
+    def findings(self) -> dict[str, Any]:
+        error, variance = self.power.numpy().tolist()
+        activity, dead = self.activity.numpy(), int(self._dead())
+        filters = self.rbm.kernel.numpy().reshape(-1, len(activity))
+        filters /= np.linalg.norm(filters, axis=0) + 1e-30
+        copies = int((np.triu(filters.T @ filters, 1).max(0) > _ALIKE).sum())
+        causes = {
+            "most of its filters are dead": dead > len(activity) / 2,
+            "most of its filters are copies of others": copies > len(activity) / 2,
+            "it reconstructs no better than a constant": error > 0.98 * variance,
+        }
+        collapse = next((cause for cause, holds in causes.items() if holds), None)
+        cure = "Try a lower --learning_rate or --kernel_decay, or more --epochs."
+        return {
+            "reconstruction_error": error,
+            "mean_activation": float(activity.mean()),
+            "dead_filters": dead,
+            "warning": collapse and f"It has collapsed: {collapse}. {cure}",
+        }
+
+
+def _crop(maps: Tensor, patch: Shape, seed: Tensor) -> Tensor:
+    """One random window of every map in the batch."""
+    slack = np.subtract(maps.shape[1:3], patch[:2])
+    if not slack.any():
+        return maps
+    top, left = tf.unstack(tf.cast(sampling.uniform([2], seed) * (slack + 1), tf.int32))
+    window = maps[:, top : top + patch[0], left : left + patch[1]]
+    return tf.ensure_shape(window, (maps.shape[0], *patch))

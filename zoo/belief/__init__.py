@@ -1,0 +1,1 @@
+"""The arithmetic of belief networks (Lee, Grosse, Ranganath and Ng, 2009)."""

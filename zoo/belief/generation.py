@@ -1,0 +1,105 @@
+"""Pictures from a belief network: the missing parts of given ones, or whole new ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from keras import ops
+
+from zoo.belief.bases import belief_layers
+from zoo.belief.inference import Hierarchy
+from zoo.errors import InputError
+from zoo.layers import ConvRBM, Preprocessing, whitening
+from zoo.layers.boltzmann import BoltzmannLayer
+from zoo.pictures.view import to_pixels
+from zoo.stack import Stack
+from zoo.types import Tensor
+
+# A block that sees a fifth of its field blank is trusted less than half.
+_DISTRUST = 4
+
+
+def complete(
+    stack: Stack, images: np.ndarray, hidden: np.ndarray, sweeps: int = 20, seed: int | None = None
+) -> np.ndarray:
+    """Fill in the hidden part of pictures by hierarchical inference.
+
+    Args:
+        stack: A belief network. Its top layer should see the whole picture.
+        images: uint8 (N, H, W, 1 or 3). They are cropped and resized to the stack's size.
+        hidden: True where a pixel is missing, as (H, W) or (N, H, W) at the stack's size.
+        sweeps: How many times all layers are updated. With 0 there is one bottom-up pass, and the
+            first layer's reconstruction.
+        seed: With one, block Gibbs sampling; without, mean field.
+
+    Returns:
+        uint8 pictures of the stack's size, unchanged where they were not hidden.
+    """
+    layers, preprocessing = _layers(stack), stack.preprocessing
+    views = ops.convert_to_numpy(preprocessing.view.of(images))
+    if np.shape(hidden) not in (views.shape[1:3], views.shape[:3]):
+        raise InputError(f"The mask has shape {np.shape(hidden)}. Give one of {views.shape[1:3]}.")
+    known = np.broadcast_to(np.logical_not(hidden), views.shape[:3])[..., None].astype("float32")
+    canvas = _Canvas(preprocessing, views, known)
+    model = Hierarchy(layers, _evidence(layers, known))
+    state = model.bottom_up(canvas.visible)
+    if sweeps and len(layers) > 1:
+        # Not from the top layer's reading of a blank, which the sweeps would only confirm.
+        state[-1] = ops.zeros_like(state[-1])
+    for sweep in range(sweeps):
+        state = model.sweep(state, None if seed is None else [seed, sweep])
+        state[0] = known * canvas.visible + (1 - known) * model.update(state, 0)[0]
+    return canvas.painted(model.top_down(state)[0] if sweeps else model.update(state, 0)[0])
+
+
+def sample(stack: Stack, count: int, steps: int = 500, seed: int = 0) -> np.ndarray:
+    """New uint8 pictures: `steps` of Gibbs sampling in the top RBM, then one pass down."""
+    layers = _layers(stack)
+    blank = np.zeros((count, *stack.preprocessing.view.shape), np.uint8)
+    canvas = _Canvas(stack.preprocessing, blank, np.zeros((*blank.shape[:3], 1), "float32"))
+    model, top = Hierarchy(layers), layers[-1]
+    state = model.bottom_up(canvas.visible)
+    start = top.sample_visible(ops.zeros_like(state[-1]), [seed, 0])
+    state[-1] = top.sample_hidden(top.gibbs(start, [seed, 1], steps), [seed, 2])
+    return canvas.painted(model.top_down(state)[0])
+
+
+def _layers(stack: Stack) -> list[BoltzmannLayer]:
+    if not (layers := belief_layers(stack)):
+        raise InputError("This stack is no belief network. Train one with trainers.cdbn.")
+    return layers
+
+
+def _evidence(layers: Sequence[BoltzmannLayer], known: Tensor) -> list[Tensor]:
+    """How much of each block's receptive field is known. Dense layers take it all as given."""
+    shares = []
+    for layer in layers[:-1]:
+        if isinstance(layer, ConvRBM):
+            field = ops.ones((layer.kernel_size, layer.kernel_size, 1, 1))
+            seen, whole = (
+                layer.pooling.pooled(ops.conv(each, field, padding=layer.padding))
+                for each in (known, ops.ones_like(known))
+            )
+            known = seen / whole
+        else:
+            known = ops.ones((1, 1, 1, 1))
+        shares.append(known**_DISTRUST)
+    return shares
+
+
+class _Canvas:
+    """Partly known pictures, and the way from a network's visible units back to pixels."""
+
+    def __init__(self, preprocessing: Preprocessing, views: np.ndarray, known: np.ndarray) -> None:
+        self.preprocessing, self.views, self.known = preprocessing, views, known
+        # From here on, nothing depends on what the hidden pixels held.
+        self.maps = self.visible = preprocessing.standardize(views) * known
+        if preprocessing.whiten:
+            self.maps = whitening.extend(self.maps, known)
+            filtered = whitening.band_pass(self.maps)
+            self.visible = filtered * whitening.contrast_gain(filtered, known) * known
+
+    def painted(self, visible: Tensor) -> np.ndarray:
+        if self.preprocessing.whiten:
+            visible = whitening.unwhiten(visible, self.maps, self.known)
+        pixels = ops.convert_to_numpy(to_pixels(self.preprocessing.unstandardize(visible)))
+        return np.where(self.known, self.views, pixels)
