@@ -6,6 +6,7 @@ DATA holds mnist.npz, fashion_mnist.npz, kyoto/ and caltech101/. The networks ar
 or found there. The parts: mnist, dbn, caltech, objects, completion.
 """
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -102,6 +103,8 @@ def dbn() -> None:
 
 def caltech() -> None:
     stack = trained("natural_cdbn", "cdbn_natural", "kyoto")
+    for name in ("bases_1.png", "bases_2.png"):
+        shutil.copyfile(RUNS / "natural_cdbn" / name, DOCS / f"natural_{name}")
     both = splits("caltech101", stack)
     control = untrained(stack, pixels(both[0].divide(32, 0)[0], stack))
     labels = np.concatenate([split.labels for split in both])

@@ -94,7 +94,9 @@ def fit() -> None:
         model.fit(np.asarray(inputs), targets, batch_size=120, epochs=epochs, verbose=0)
         stack.blocks[-1].set_weights(model.layers[-2].get_weights())
         stack.heads[-1].set_weights(model.layers[-1].get_weights())
-        accuracy = float(np.mean(stack.predict(data["x_test"], 1000).argmax(1) == data["y_test"]))
+        accuracy = float(
+            np.mean(stack.predict(data["x_test"], batch_size=1000).argmax(1) == data["y_test"])
+        )
         row = {"layer": index + 1, "accuracy": accuracy, "hardware": HARDWARE}
         record("gpu_fit", row, key=["layer"])
 

@@ -6,6 +6,7 @@ FOLDER has a folder of pictures per class. They are saved again at ImageNet's us
 and then four times over. Each loader runs in its own process, and all its set-up is timed.
 """
 
+import functools
 import json
 import sys
 import tempfile
@@ -16,10 +17,12 @@ from PIL import Image
 
 from benchmarks.common import record, run
 
-EPOCHS, BATCH, SIDE = 10, 64, 224
+BATCH, SIDE = 64, 224
+# Copies of each picture, and epochs. The paper trains each layer for 45.
+CASES = [(1, 45), (4, 10)]
 
 
-def keras_epochs(folder: Path):
+def keras_epochs(folder: Path, epochs: int):
     import keras
     import tensorflow as tf
 
@@ -34,10 +37,10 @@ def keras_epochs(folder: Path):
         return tf.image.random_flip_left_right(crops), labels
 
     dataset = keras.utils.image_dataset_from_directory(folder / "train", batch_size=BATCH)
-    return dataset.map(augment, tf.data.AUTOTUNE).repeat(EPOCHS).prefetch(tf.data.AUTOTUNE)
+    return dataset.map(augment, tf.data.AUTOTUNE).repeat(epochs).prefetch(tf.data.AUTOTUNE)
 
 
-def our_epochs(folder: Path, cache_gb: float):
+def our_epochs(folder: Path, epochs: int, cache_gb: float):
     from trainers.data import decoding, sources
     from trainers.data.batches import TrainingBatches
     from trainers.settings import GreedySettings
@@ -47,21 +50,21 @@ def our_epochs(folder: Path, cache_gb: float):
     view = View(SIDE, SIDE, 3, 0.875)
     data = decoding.decoded(sources.open_data(settings), view, True, cache_gb, folder)
     batches = TrainingBatches(data.train, view, settings, BATCH, seed=0)
-    return batches.dataset(range(EPOCHS * batches.per_epoch))
+    return batches.dataset(range(epochs * batches.per_epoch))
 
 
 LOADERS = {
     "keras": keras_epochs,
-    "cached": lambda folder: our_epochs(folder, 16),
-    "streamed": lambda folder: our_epochs(folder, 0),
+    "cached": functools.partial(our_epochs, cache_gb=16),
+    "streamed": functools.partial(our_epochs, cache_gb=0),
 }
 
 
-def time_loader(name: str, folder: Path) -> None:
+def time_loader(name: str, folder: Path, epochs: int) -> None:
     import tensorflow  # noqa: F401
 
     started = time.perf_counter()
-    times = [time.perf_counter() - started for _ in LOADERS[name](folder)]
+    times = [time.perf_counter() - started for _ in LOADERS[name](folder, epochs)]
     (folder / "seconds.json").write_text(json.dumps([times[-1], times[-1] - times[0]]))
 
 
@@ -79,17 +82,18 @@ def write_copies(source: Path, folder: Path, copies: int) -> int:
 
 def measure(source: Path) -> None:
     _, idle = run("-c", "import tensorflow, keras")
-    for copies in (1, 4):
+    for copies, epochs in CASES:
         with tempfile.TemporaryDirectory() as folder:
             count = write_copies(source, Path(folder), copies)
             for name in LOADERS:
-                _, peak = run("-m", __spec__.name, name, folder)
+                _, peak = run("-m", __spec__.name, name, folder, epochs)
                 seconds, steady = json.loads(Path(folder, "seconds.json").read_text())
                 row = {
                     "loader": name,
                     "pictures": count,
-                    "per_second": EPOCHS * count / seconds,
-                    "per_second_after_set_up": EPOCHS * count / steady,
+                    "epochs": epochs,
+                    "per_second": epochs * count / seconds,
+                    "per_second_after_set_up": epochs * count / steady,
                     "megabytes": round(peak - idle),
                 }
                 record("loading", row, key=["loader", "pictures"])
@@ -99,7 +103,7 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case [source]:
             measure(Path(source))
-        case [name, folder]:
-            time_loader(name, Path(folder))
+        case [name, folder, epochs]:
+            time_loader(name, Path(folder), int(epochs))
         case _:
             sys.exit(__doc__)

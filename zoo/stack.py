@@ -130,11 +130,11 @@ class Stack(keras.Model):
     def predict(
         self,
         images: Pictures,
-        batch_size: int = 64,
-        verbose: Any = None,
         *,
         layer: int | None = None,
         ensemble: bool = False,
+        batch_size: int = 64,
+        verbose: Any = None,
     ) -> np.ndarray:
         """Probabilities (N, classes) by a layer's head, or by all the heads up to it.
 
@@ -164,7 +164,7 @@ class Stack(keras.Model):
         for start in range(0, len(images), batch_size):
             chunk = images[start : start + batch_size]
             parts = [np.asarray(x)[None] for x in chunk] if isinstance(chunk, Sequence) else [chunk]
-            inputs = ops.concatenate([self.preprocessing(_pixels(part)) for part in parts])
+            inputs = ops.concatenate([self.preprocessing(checked_pixels(part)) for part in parts])
             results.append(ops.convert_to_numpy(function(inputs)))
         return np.concatenate(results)
 
@@ -187,7 +187,7 @@ class Stack(keras.Model):
         return cls(**config | {part: deserialize(config[part], custom_objects) for part in parts})
 
 
-def _pixels(images: Any) -> np.ndarray:
+def checked_pixels(images: Any) -> np.ndarray:
     images = np.asarray(images)
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] not in (1, 3):
         raise InputError(

@@ -116,6 +116,10 @@ def _explained() -> Iterator[None]:
         if "No space left" in str(error):
             _fail("No space left on the disk. Free some, then run the same command again.")
         _fail("Out of memory. Use a smaller --batch_size, --image_size or network.")
+    except tf.errors.InvalidArgumentError as error:
+        if "IteratorGetNext" not in str(error):
+            raise
+        _fail("A picture that could be read at the start no longer can. Restore the --dataset.")
 
 
 def _fail(message: str, status: int = 1, prefix: str = "Error: ") -> NoReturn:

@@ -110,13 +110,15 @@ def test_half_precision_learns_what_float32_does(precision, replicas, alone, tin
 def test_decoupled_layers_get_no_gradient_from_above(alone, tiny_npz, tmp_path):
     stack = train_tiny(tiny_npz, tmp_path, schedule="decoupled", **SGD)
     helpers.assert_same_weights(stack.up_to(1), zoo.load(alone).up_to(1), ROUNDING)
-    assert metrics(tmp_path)["layers"][1]["accuracy"] > 0.6
 
 
-def test_end_to_end_layers_do(alone, tiny_npz, tmp_path):
-    stack = train_tiny(tiny_npz, tmp_path, schedule="end_to_end", **SGD)
-    assert metrics(tmp_path)["layers"][1]["accuracy"] > 0.6
-    assert np.abs(stack.blocks[0].kernel - zoo.load(alone).blocks[0].kernel).max() > 0.01
+def test_end_to_end_layers_do_and_both_schedules_learn(tiny_npz, tmp_path):
+    kernels = []
+    for schedule in ("decoupled", "end_to_end"):
+        stack = train_tiny(tiny_npz, tmp_path / schedule, schedule=schedule, epochs=10, **SGD)
+        assert metrics(tmp_path / schedule)["layers"][1]["accuracy"] > 0.9
+        kernels.append(stack.blocks[0].kernel.numpy())
+    assert np.abs(kernels[0] - kernels[1]).max() > 0.01
 
 
 def test_devices_with_their_own_layers_overlap_and_change_nothing(tiny_npz, tmp_path, monkeypatch):

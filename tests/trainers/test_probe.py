@@ -27,6 +27,7 @@ def test_only_the_linear_probe_fails_on_rings():
 @pytest.mark.parametrize("largest", [0, 1000])
 def test_the_svm_is_scikit_learns_whole_or_pair_by_pair(largest, monkeypatch):
     monkeypatch.setattr(svm, "_LARGEST_KERNEL", largest)
+    monkeypatch.setattr(svm, "_FIRST_EXAMPLES", 3)
     features, labels = make_blobs(400, centers=4, cluster_std=3, random_state=0)
     train, test = classifiers.scaled(*(Examples(features[i::2], labels[i::2] * 3) for i in (0, 1)))
     expected = SVC(C=10).fit(*train).predict(test.features)

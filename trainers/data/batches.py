@@ -6,6 +6,7 @@ noise, and then reads only its own `share`.
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,7 +20,8 @@ from trainers.settings.common import PictureSettings
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
-_PARALLEL = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": True}
+PICTURES_AT_ONCE = 2 * (os.cpu_count() or 1)
+BATCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +59,7 @@ class TrainingBatches:
                 images = augment.mirror(images, flips)
             return tf.ensure_shape(images, (count, *self.view.shape)), labels
 
-        return _views(plan, self.split.reader, self.view, count).map(move, **_PARALLEL)
+        return _views(plan, self.split.reader, self.view, count).map(move, BATCHES_AT_ONCE)
 
     def _cropped(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
         reader = self.split.reader
@@ -67,7 +69,7 @@ class TrainingBatches:
             return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
 
         items = plan if isinstance(reader, Cache) else _items(plan, reader)
-        return items.unbatch().map(crop, **_PARALLEL).batch(count, drop_remainder=True)
+        return items.unbatch().map(crop, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 
     def _plan(self, steps: range, share: slice) -> Iterator[tuple[np.ndarray, ...]]:
         """For each step: rows, labels, flips, and the noise for shifts or the boxes for crops."""
@@ -102,7 +104,7 @@ def evaluation_batches(
 
 
 def _items(plan: tf.data.Dataset, reader: Reader) -> tf.data.Dataset:
-    return plan.map(lambda rows, *rest: (reader.items(rows), *rest), **_PARALLEL)
+    return plan.map(lambda rows, *rest: (reader.items(rows), *rest), BATCHES_AT_ONCE)
 
 
 def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.data.Dataset:
@@ -113,11 +115,15 @@ def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.
     def look(item: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         return view.of(reader.picture(item)[None])[0], *rest
 
-    return items.unbatch().map(look, **_PARALLEL).batch(count, drop_remainder=True)
+    return items.unbatch().map(look, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 
 
 def bounded(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Prefetch, without letting the tuner's buffers take half the machine's memory."""
+    """Prefetch, without tf.data's tuner.
+
+    Its buffers may take half the machine's memory, and closing an iterator can wait many seconds
+    for its thread to wake.
+    """
     options = tf.data.Options()
-    options.autotune.ram_budget = 2**30
+    options.autotune.enabled = False
     return dataset.prefetch(2).with_options(options)

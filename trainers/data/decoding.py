@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from trainers import console
 from trainers.data import crops
-from trainers.data.batches import bounded
+from trainers.data.batches import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded
 from trainers.data.cache import Cache
 from trainers.data.memo import remembered
 from trainers.data.splits import Data, Split, digest
@@ -94,9 +94,9 @@ def _decode(split: Split, name: str, view: View, whole: bool, cache: Cache | Non
     dataset = (
         tf.data.Dataset.from_tensor_slices((np.arange(len(split), dtype=np.int32), split.rows))
         .batch(8)
-        .map(lambda positions, rows: (positions, reader.items(rows)), tf.data.AUTOTUNE)
+        .map(lambda positions, rows: (positions, reader.items(rows)), BATCHES_AT_ONCE)
         .unbatch()
-        .map(look, tf.data.AUTOTUNE)
+        .map(look, PICTURES_AT_ONCE)
         .ignore_errors()
         .map(lambda row, picture: (row, () if cache is None else picture))
         # Views are often tiny, and then Python's time per element would be most of the pass.

@@ -55,7 +55,7 @@ def read_folder(root: Path, needs_labels: bool) -> Data:
 
 
 def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0  # noqa: PTH110, PTH202
+    return os.path.getsize(path) if os.access(path, os.R_OK) else 0  # noqa: PTH202
 
 
 def _split_folders(root: Path) -> dict[str, Path]:

@@ -15,6 +15,7 @@ from zoo.pictures import files
 from zoo.pictures.view import View
 
 _BATCH, _ON_SHEET = 64, 12
+_ENDING = ".completed.png"
 
 
 def hidden_part(name: str, view: View) -> np.ndarray:
@@ -40,7 +41,7 @@ def complete_files(settings: GenerateSettings) -> None:
     view = stack.preprocessing.view
     root = source if source.is_dir() else source.parent
     paths = list(files.find(source)) if source.is_dir() else [str(source)]
-    paths = [path for path in paths if not Path(path).resolve().is_relative_to(output.resolve())]
+    paths = [path for path in paths if not path.endswith(_ENDING)]
     hidden = _mask(settings.mask, view) if settings.mask else hidden_part(settings.hide, view)
     seed = settings.seed if settings.inference == "gibbs" else None
     done = 0
@@ -54,13 +55,13 @@ def complete_files(settings: GenerateSettings) -> None:
             originals = np.stack(list(readable.values()))
             results = zoo.complete(stack, originals, hidden, settings.sweeps, seed)
             for path, result in zip(readable, results, strict=True):
-                tiles.write(result, output / f"{Path(path).relative_to(root)}.completed.png")
+                tiles.write(result, output / f"{Path(path).relative_to(root)}{_ENDING}")
             if not done:
                 columns = min(_ON_SHEET, len(results))
                 tiles.save(sheet(originals, hidden, results), output / "sheet.png", columns)
             done += len(results)
     if not done:
-        raise InputError(f"--images={source} has no picture to read outside --output. Check both.")
+        raise InputError(f"--images={source} has no picture that can be read. Check the path.")
     console.say(f"Completed {done:,} of {len(paths):,} pictures in {output}; see sheet.png there.")
 
 

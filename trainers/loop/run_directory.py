@@ -102,6 +102,11 @@ class RunDirectory:
         begun = position.stop if position else done
         if not begun:
             return
+        if self._origin["trainer"] != settings.trainer:
+            raise InputError(
+                f"{self.path} is a run of {self._origin['trainer']}. Use another --run_dir, with "
+                "this one as its --base."
+            )
         stored = command.parse(type(settings), [f"--flagfile={self.path / 'flags.cfg'}"])
         differences = [
             f"--{name}={spell(getattr(stored, name))} (now {spell(getattr(settings, name))})"
@@ -122,7 +127,8 @@ class RunDirectory:
 
     def begin(self, settings: LayerwiseSettings, origin: dict[str, str]) -> None:
         if self.writer:
-            storage.write_text(self.path / "run.json", json.dumps({"format": FORMAT} | origin))
+            marks = {"format": FORMAT, "trainer": settings.trainer}
+            storage.write_text(self.path / "run.json", json.dumps(marks | origin))
             storage.write_text(self.path / "flags.cfg", flagfile.render(settings))
             self.write_metrics()
 

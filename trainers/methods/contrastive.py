@@ -10,7 +10,7 @@ import tensorflow as tf
 from trainers.loop.stage import Plan, Stage, Sums
 from trainers.settings import BeliefSettings, at_layer
 from zoo.belief import sampling
-from zoo.belief.contrastive import centred, contrast, per_bias
+from zoo.belief.contrastive import Contrast, centred, contrast, per_bias
 from zoo.layers import RBM
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.types import Shape, Tensor
@@ -42,44 +42,31 @@ class ContrastiveStage(Stage):
         super().__init__([rbm], plan, settings)
         self.rbm, self.recipe, self.flags = rbm, recipe, settings
 
-        def state(name: str, shape: Shape) -> Any:
-            return keras.Variable("zeros", shape, "float32", trainable=False, name=name)
+        def state(name: str, shape: Shape, dtype: str = "float32") -> Any:
+            return keras.Variable("zeros", shape, dtype, trainable=False, name=name)
 
         persistent = at_layer(settings.persistent, recipe.index)
-        self.steps = state("steps", ())
+        self.steps = state("steps", (), "int64")
         self.activity = state("activity", rbm.hidden_bias.shape)
         self.input_mean = state("input_mean", rbm.visible_bias.shape)
         self.power = state("power", (2,))
         self.chains = state("chains", (plan.batch_size, *recipe.patch)) if persistent else None
 
     def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
-        rbm, recipe, replica = self.rbm, self.recipe, tf.distribute.get_replica_context()
+        rbm, recipe = self.rbm, self.recipe
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         seed = sampling.fold([self.flags.seed % 2**31, recipe.index], self.steps.value)
-        crop, binarize, chain = sampling.split(
-            sampling.fold(seed, replica.replica_id_in_sync_group), 3
-        )
-        annealed = tf.minimum(2 * self.steps / self.plan.steps, 1)
+        crop, binarize, chain = sampling.split(sampling.fold(seed, replica), 3)
+        annealed = tf.minimum(2 * tf.cast(self.steps, tf.float32) / self.plan.steps, 1)
         rbm.sigma.assign(recipe.sigma * (recipe.final_sigma / recipe.sigma) ** annealed)
         data = _crop(tf.cast(inputs, tf.float32), recipe.patch, crop)
-        count = tf.shape(data)[0]
+        examples = tf.cast(tf.shape(data)[0], tf.float32)
         self._follow(self.input_mean, per_bias(data, rbm.visible_bias))
         rbm.visible_bias.assign(tf.where(self.steps > 0, rbm.visible_bias, self._resting_bias()))
-        if self.chains is None:
-            found = contrast(rbm, data, chain, self.flags.cd_steps)
-        else:
+        if self.chains is not None and rbm.visible == "binary":
             # The chains are samples, so a likelihood is only fitted if the data are too.
-            data = sampling.bernoulli(data, binarize) if rbm.visible == "binary" else data
-            first = (
-                replica.replica_id_in_sync_group
-                * self.plan.batch_size
-                // replica.num_replicas_in_sync
-            )
-            chains = tf.where(self.steps > 0, self.chains.value[first : first + count], data)
-            chains = tf.ensure_shape(chains, data.shape)
-            found = contrast(rbm, data, chain, self.flags.cd_steps, chains)
-            margins = [[first, self.plan.batch_size - first - count], *[[0, 0]] * 3]
-            self.chains.assign(replica.all_reduce("SUM", tf.pad(found.negative, margins)))
-        examples = tf.cast(count, tf.float32)
+            data = sampling.bernoulli(data, binarize)
+        found = self._contrast(data, chain)
         self._follow(self.activity, found.activations)
         gradients = found.gradients
         if isinstance(rbm, RBM):
@@ -101,6 +88,19 @@ class ContrastiveStage(Stage):
         scale = self.optimizer.scale_loss(1 / self.plan.batch_size)
         return inputs, sums, [scale * each for each in (kernel, hidden_bias, visible_bias)]
 
+    def _contrast(self, data: Tensor, seed: Tensor) -> Contrast:
+        """With persistent chains, each replica advances its own rows, and all keep every row."""
+        if self.chains is None:
+            return contrast(self.rbm, data, seed, self.flags.cd_steps)
+        replica, total = tf.distribute.get_replica_context(), self.plan.batch_size
+        first = replica.replica_id_in_sync_group * total // replica.num_replicas_in_sync
+        last = first + tf.shape(data)[0]
+        own = tf.ensure_shape(tf.where(self.steps > 0, self.chains[first:last], data), data.shape)
+        found = contrast(self.rbm, data, seed, self.flags.cd_steps, own)
+        padded = tf.pad(found.negative, [[first, total - last], [0, 0], [0, 0], [0, 0]])
+        self.chains.assign(replica.all_reduce("SUM", padded))
+        return found
+
     def _resting_bias(self) -> Tensor:
         """The visible bias that gives the input's mean while no hidden unit is on."""
         if self.rbm.visible == "gaussian":
@@ -111,7 +111,8 @@ class ContrastiveStage(Stage):
     def _follow(self, average: Any, own_sum: Tensor) -> None:
         """Move a running mean over about 50 steps, alike on every replica."""
         mean = tf.distribute.get_replica_context().all_reduce("SUM", own_sum) / self.plan.batch_size
-        average.assign(average + tf.maximum(0.02, 1 / (self.steps + 1)) * (mean - average))
+        share = tf.maximum(0.02, 1 / tf.cast(self.steps + 1, tf.float32))
+        average.assign(average + share * (mean - average))
 
     def _dead(self) -> Tensor:
         activity = self.activity.value
@@ -119,14 +120,9 @@ class ContrastiveStage(Stage):
         return tf.reduce_sum(tf.cast(activity < floor, tf.float32))
 
     def variables(self) -> dict[str, Any]:
-        own = [
-            self.steps,
-            self.activity,
-            self.input_mean,
-            self.power,
-            *([] if self.chains is None else [self.chains]),
-        ]
-        return super().variables() | {f"stage/{self.rbm.name}/{v.name}": v for v in own}
+        own = self.steps, self.activity, self.input_mean, self.power, self.chains
+        named = {f"stage/{self.rbm.name}/{each.name}": each for each in own if each is not None}
+        return super().variables() | named
 
     def findings(self) -> dict[str, Any]:
         error, variance = self.power.numpy().tolist()

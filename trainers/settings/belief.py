@@ -14,6 +14,7 @@ _inherited = LayerwiseSettings.with_default
 class BeliefSettings(LayerwiseSettings):
     """The belief network. A list has one value per layer, and its last value repeats."""
 
+    trainer: ClassVar = "trainers.cdbn"
     needs_labels: ClassVar = False
     default_length: ClassVar = (32_000, 1, 1000)
     default_grid: ClassVar = 4
@@ -64,6 +65,7 @@ class BeliefSettings(LayerwiseSettings):
     )
 
     widths: tuple[int, ...] = _inherited("widths", (32, 64))
+    experiment: str = _inherited("experiment", "cdbn")
     batch_size: int = _inherited("batch_size", 16)
     optimizer: Optimizer = _inherited("optimizer", "sgd")
     shift: int = _inherited("shift", 0)

@@ -94,7 +94,9 @@ class RunSettings(Settings):
         path=True,
         free=True,
     )
-    experiment: str = flag("default", "By default, the first flagfile's name.", free=True)
+    experiment: str = flag(
+        "greedy", "Names the default --run_dir; a flagfile sets it to its own name.", free=True
+    )
     epochs: tuple[float, ...] | None = flag(
         None,
         "Epochs per layer: one number, or one per layer. By default more for smaller data sets.",
@@ -120,6 +122,7 @@ class RunSettings(Settings):
 class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSettings):
     """Growing a stack"""
 
+    trainer: ClassVar[str]
     # Without --epochs, a layer sees this many pictures, in at least and at most this many epochs.
     default_length: ClassVar[tuple[int, int, int]] = (30_000, 3, 60)
     default_grid: ClassVar[int] = 2

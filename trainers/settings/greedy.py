@@ -1,7 +1,7 @@
 """The flags of `trainers.greedy`."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
 from trainers.settings.common import MAX_WIDTH, LayerwiseSettings, at_layer
@@ -13,6 +13,8 @@ Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr"]
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GreedySettings(LayerwiseSettings):
     """The network. A list has one value per layer, and its last value repeats."""
+
+    trainer: ClassVar = "trainers.greedy"
 
     downsample: tuple[Downsampling, ...] = flag(
         ("max_after", "max_after", "none", "max_after"),

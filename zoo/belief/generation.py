@@ -11,7 +11,7 @@ from zoo.errors import InputError
 from zoo.layers import ConvRBM, Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.pictures.view import to_pixels
-from zoo.stack import Stack
+from zoo.stack import Stack, checked_pixels
 from zoo.types import Tensor
 
 # A block that sees a fifth of its field blank is trusted less than half.
@@ -35,7 +35,7 @@ def complete(
         uint8 pictures of the stack's size, unchanged where they were not hidden.
     """
     layers, preprocessing = _layers(stack), stack.preprocessing
-    views = ops.convert_to_numpy(preprocessing.view.of(images))
+    views = ops.convert_to_numpy(preprocessing.view.of(checked_pixels(images)))
     if np.shape(hidden) not in (views.shape[1:3], views.shape[:3]):
         raise InputError(f"The mask has shape {np.shape(hidden)}. Give one of {views.shape[1:3]}.")
     known = np.broadcast_to(np.logical_not(hidden), views.shape[:3])[..., None].astype("float32")
