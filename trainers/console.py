@@ -1,5 +1,6 @@
 """What a run tells its user: notices, progress and tables."""
 
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -39,7 +40,9 @@ class Progress:
                 unit_scale=True,
                 leave=False,
                 file=sys.stdout,
-                dynamic_ncols=True,
+                # tqdm draws nothing on a terminal that reports a size of zero, as some do.
+                ncols=shutil.get_terminal_size().columns - 1,
+                nrows=2,
             )
         self._title, self._total, self._initial, self._done = title, total, done, done
         self._started = time.monotonic()

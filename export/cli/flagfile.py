@@ -35,6 +35,8 @@ def read(name: str | Path, _including: tuple[Path, ...] = ()) -> list[str]:
             arguments += read(argument.partition("=")[2], (*_including, path.resolve()))
         else:
             arguments.append(argument)
+    if not arguments:
+        raise FlagError(f"{path} has no flags in it. Check that it was saved.")
     return arguments
 
 

@@ -31,6 +31,7 @@ def test_a_flagfile_as_people_write_it(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "no flags"),
         ("--flip\nepochs=3", "line 2"),
         ("--seed=1 --flip", "line 1"),
         ("--run_dir=photos #2", "line 1"),
