@@ -35,7 +35,6 @@ EXPERIMENTS = {
     "cifar10_decoupled": ("cifar10_fast", "cifar10.npz", "--schedule=decoupled --epochs=4.3"),
     **{f"small_k{k}": ("cifar10_fast", "cifar10.npz", f"{_SMALL_NET} --k={k}") for k in (1, 2, 3)},
     "small_vgg11": ("vgg11", "imagenette", _SMALL_VGG),
-    "defaults_imagenette": (None, "imagenette", ""),
 }
 
 
@@ -53,7 +52,7 @@ def served_accuracy(version: Path, dataset: str) -> float:
 def measure(name: str, data: Path, seed: int) -> None:
     config, dataset, flags = EXPERIMENTS[name]
     dataset = dataset if dataset == "sample" else str(data / dataset)
-    flagfile = [f"--flagfile=configs/{config}.cfg"] if config else []
+    flagfile = [f"--flagfile=configs/{config}.cfg"]
     with tempfile.TemporaryDirectory() as folder:
         where = [f"--dataset={dataset}", f"--run_dir={folder}", f"--seed={seed}"]
         seconds, _ = run("-m", "trainers.greedy", *flagfile, *flags.split(), *where)

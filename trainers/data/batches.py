@@ -20,7 +20,7 @@ from trainers.settings.common import PictureSettings
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
-PICTURES_AT_ONCE = 2 * (os.cpu_count() or 1)
+PICTURES_AT_ONCE = 8 * (os.cpu_count() or 1)
 BATCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 
 
@@ -68,7 +68,12 @@ class TrainingBatches:
             image = crops.crop(reader, item, where[0], where[1], self.view)
             return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
 
-        items = plan if isinstance(reader, Cache) else _items(plan, reader)
+        def read(rows: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+            if isinstance(reader, Cache):
+                return reader.boxes(rows, rest[-1]), *rest
+            return reader.items(rows), *rest
+
+        items = plan.map(read, BATCHES_AT_ONCE)
         return items.unbatch().map(crop, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 
     def _plan(self, steps: range, share: slice) -> Iterator[tuple[np.ndarray, ...]]:

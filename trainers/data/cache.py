@@ -28,21 +28,29 @@ class Cache(Reader):
         self.file.flush()
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        assert self.shape is not None, "Whole pictures are read by `box`."
+        assert self.shape is not None, "Whole pictures are read by `boxes`."
         size, file = math.prod(self.shape), self.file.fileno()
         pixels = b"".join(os.pread(file, size, row * size) for row in rows.tolist())
         return np.frombuffer(pixels, np.uint8).reshape(-1, *self.shape)
 
-    def box(self, row: Tensor, box: Tensor) -> Tensor:
-        """The (top, left, height, width) of a picture, without reading the lines outside it."""
-        pixels = tf.numpy_function(self._read_box, [row, box], tf.uint8, stateful=False)
-        return tf.ensure_shape(pixels, (None, None, self._places[0][-1]))
+    def boxes(self, rows: Tensor, boxes: Tensor) -> Tensor:
+        """The raw pixels of each picture's (top, left, height, width), as strings.
 
-    def _read_box(self, row: np.ndarray, box: np.ndarray) -> np.ndarray:
-        top, left, rows, columns = box.tolist()
-        start, _, width, channels = self._places[int(row)]
+        It is one call a batch, since threads that each took the GIL for a picture would queue.
+        """
+
+        def read(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+            return np.array(list(map(self._read_box, rows.tolist(), boxes.tolist())), object)
+
+        items = tf.numpy_function(read, [rows, boxes], tf.string, stateful=False)
+        return tf.ensure_shape(items, rows.shape)
+
+    def _read_box(self, row: int, box: list[int]) -> bytes:
+        top, left, rows, columns = box
+        start, _, width, channels = self._places[row]
         line = width * channels
         lines = os.pread(self.file.fileno(), rows * line, start + top * line)
-        return np.frombuffer(lines, np.uint8).reshape(rows, width, channels)[
-            :, left : left + columns
-        ]
+        pixels = np.frombuffer(lines, np.uint8).reshape(rows, line)
+        return np.ascontiguousarray(
+            pixels[:, left * channels : (left + columns) * channels]
+        ).tobytes()

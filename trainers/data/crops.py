@@ -58,7 +58,7 @@ def describe(whole: Tensor, file: Tensor | None) -> Tensor:
 
 
 def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: View) -> Tensor:
-    """A box of a picture, resized to the view. A cache's item is its row."""
+    """A box of a picture, resized to the view. A cache's item is that box already."""
 
     def partly() -> Tensor:
         pixels = decode.decode_jpeg_box(item, description[:2], box[:2], box[2:])
@@ -68,7 +68,7 @@ def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: V
         return decode.crop(reduced(reader.picture(item), view), box[:2], box[2:])
 
     if isinstance(reader, Cache):
-        pixels = reader.box(item, box)
+        pixels = tf.reshape(tf.io.decode_raw(item, tf.uint8), (box[2], box[3], view.channels))
     else:
         pixels = tf.cond(description[2] == 1, partly, wholly) if reader.encoded else wholly()
     # Interpolation cannot leave 0 to 255, so rounding needs no clipping.
