@@ -4,11 +4,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests import helpers
+from tests import helpers, pictures
 from trainers.data import augment, crops, decoding
 from trainers.data.batches import TrainingBatches, evaluation_batches
 from trainers.data.cache import Cache
-from trainers.data.readers import Arrays
+from trainers.data.readers import Arrays, Files
 from trainers.data.sources import open_data
 from trainers.data.splits import Split
 from trainers.settings import DataSettings
@@ -97,7 +97,8 @@ def test_unreadable_pictures_are_named_skipped_and_counted(tmp_path, capsys, cac
     view = View(12, 12, 3)
     data = decoded(tmp_path, view, cache_gb=cache_gb)
     output = capsys.readouterr().out
-    assert data.skipped == 2 and "a/0.png" in output and "b/gone.png" in output
+    assert data.skipped == 2
+    assert "a/0.png: the file is damaged" in output and "b/gone.png: No such file" in output
     images, labels = (part[0] for part in gathered(evaluation_batches(data.train, view, 29)))
     np.testing.assert_array_equal(images.reshape(29, 3, -1).mean(2).argmax(1), labels)
 
@@ -108,3 +109,12 @@ def test_too_many_unreadable_pictures_stop_the_run(tmp_path):
         path.write_bytes(b"")
     with pytest.raises(InputError, match="too many"):
         decoded(tmp_path, View(12, 12, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("JPEG turned", (50, 37, 3)), ("TIFF L", (37, 50, 1)), ("BMP L", (37, 50, 1))],
+)
+def test_the_survey_sees_pictures_upright_and_grey_as_grey(name, shape, tmp_path):
+    paths = pictures.write(tmp_path, {name: pictures.SAMPLES[name], "empty": b""})
+    assert Files(paths).survey(np.arange(2)) == [shape]

@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.data import augment, crops
-from trainers.data.cache import Cache
 from trainers.data.readers import Reader
 from trainers.data.splits import Split
 from trainers.settings.common import PictureSettings
@@ -69,9 +68,7 @@ class TrainingBatches:
             return tf.cond(flip, lambda: tf.reverse(image, [1]), lambda: image), label
 
         def read(rows: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-            if isinstance(reader, Cache):
-                return reader.boxes(rows, rest[-1]), *rest
-            return reader.items(rows), *rest
+            return reader.crop_items(rows, boxes=rest[-1]), *rest
 
         items = plan.map(read, BATCHES_AT_ONCE)
         return items.unbatch().map(crop, PICTURES_AT_ONCE).batch(count, drop_remainder=True)

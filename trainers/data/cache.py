@@ -18,6 +18,7 @@ class Cache(Reader):
         self.file = file
         self.shape = shape
         self.viewed = shape is not None
+        self.boxed = shape is None
         self._places: list[tuple[int, ...]] = []
 
     def extend(self, pictures: np.ndarray) -> None:
@@ -28,12 +29,12 @@ class Cache(Reader):
         self.file.flush()
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        assert self.shape is not None, "Whole pictures are read by `boxes`."
+        assert self.shape is not None, "Whole pictures are read by `crop_items`."
         size, file = math.prod(self.shape), self.file.fileno()
         pixels = b"".join(os.pread(file, size, row * size) for row in rows.tolist())
         return np.frombuffer(pixels, np.uint8).reshape(-1, *self.shape)
 
-    def boxes(self, rows: Tensor, boxes: Tensor) -> Tensor:
+    def crop_items(self, rows: Tensor, boxes: Tensor) -> Tensor:
         """The raw pixels of each picture's (top, left, height, width), as strings.
 
         It is one call a batch, since threads that each took the GIL for a picture would queue.

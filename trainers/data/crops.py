@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 
-from trainers.data.cache import Cache
 from trainers.data.readers import Reader
 from zoo.pictures import decode
 from zoo.pictures.view import View, to_channels, to_pixels
@@ -58,7 +57,7 @@ def describe(whole: Tensor, file: Tensor | None) -> Tensor:
 
 
 def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: View) -> Tensor:
-    """A box of a picture, resized to the view. A cache's item is that box already."""
+    """A box of one of the reader's `crop_items`, resized to the view."""
 
     def partly() -> Tensor:
         pixels = decode.decode_jpeg_box(item, description[:2], box[:2], box[2:])
@@ -67,7 +66,7 @@ def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: V
     def wholly() -> Tensor:
         return decode.crop(reduced(reader.picture(item), view), box[:2], box[2:])
 
-    if isinstance(reader, Cache):
+    if reader.boxed:
         pixels = tf.reshape(tf.io.decode_raw(item, tf.uint8), (box[2], box[3], view.channels))
     else:
         pixels = tf.cond(description[2] == 1, partly, wholly) if reader.encoded else wholly()

@@ -20,6 +20,7 @@ from zoo import InputError
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
+_DECODER = 2  # Raised when other files become readable, so that old indexes are not used.
 _SURVEYED = 500
 _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 96, 64
 _MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED, _NAMED = 0.1, 2, 20
@@ -29,8 +30,7 @@ def survey(split: Split, count: int = _SURVEYED) -> list[tuple[int, ...]]:
     """The shapes of a fixed sample of pictures, from all classes."""
     shapes = split.reader.survey(split.divide(count, seed=0)[0].rows)
     if not shapes:
-        name = split.reader.name(split.rows[0])
-        raise InputError(f"No picture can be read, {name} for one. Use JPEG or PNG files.")
+        raise InputError(f"No picture can be read. For one, {split.reader.fault(split.rows[0])}")
     return shapes
 
 
@@ -64,7 +64,7 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
         else:
             key = digest(data.identity, split.rows, split.reader.name(0), view, whole)
             decode = functools.partial(_decode, split, name, view, whole, None)
-            found = remembered(f"pictures-{key}", decode)
+            found = remembered(f"pictures-{_DECODER}-{key}", decode)
             kept = split.take(found[:, 0])
         _report_skipped(split, name, found[:, 0], data.class_names)
         splits[name] = dataclasses.replace(kept, descriptions=found[:, 1:] if whole else None)
@@ -117,7 +117,7 @@ def _report_skipped(split: Split, name: str, readable: np.ndarray, class_names: 
     if not len(skipped):
         return
     for row in skipped[:_NAMED]:
-        console.say(f"Skipping {split.reader.name(row)}: it cannot be read as a picture.")
+        console.say(f"Skipping {split.reader.fault(row)}")
     count = f"{len(skipped):,} of the {len(split):,} {name} pictures cannot be read"
     cure = f"Mend or remove them, starting with {split.reader.name(skipped[0])}."
     if len(skipped) > max(_ALWAYS_TOLERATED, _MAX_SKIPPED_SHARE * len(split)) or not len(readable):

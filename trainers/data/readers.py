@@ -13,8 +13,10 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from zoo.pictures import files
+from zoo import InputError
+from zoo.pictures import exif, files
 from zoo.pictures.decode import decode
+from zoo.pictures.reading import read_picture
 from zoo.types import Tensor
 
 
@@ -30,6 +32,9 @@ class Reader:
     viewed = False
     """Whether `items` are evaluation views already."""
 
+    boxed = False
+    """Whether `crop_items` are the raw pixels of the boxes, and not whole `items`."""
+
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
@@ -38,6 +43,10 @@ class Reader:
         items = tf.numpy_function(self.fetch, [rows], dtype, stateful=False)
         return tf.ensure_shape(items, (*rows.shape, *(self.shape or ())))
 
+    def crop_items(self, rows: Tensor, boxes: Tensor) -> Tensor:
+        """What a (top, left, height, width) of each of these pictures is cut from."""
+        return self.items(rows)
+
     def picture(self, item: Tensor) -> Tensor:
         """One of `items` as uint8 (H, W, 1 or 3)."""
         return decode(item) if self.encoded else item
@@ -45,19 +54,23 @@ class Reader:
     def name(self, row: int) -> str:
         return f"picture {row}"
 
+    def fault(self, row: int) -> str:
+        """The name of a picture that did not decode, and why, as far as that is known."""
+        return f"{self.name(row)}: it cannot be read as a picture."
+
     def survey(self, rows: np.ndarray) -> list[tuple[int, ...]]:
-        """The (H, W, 1 or 3) of these pictures, from their headers, where those are whole."""
+        """The upright (H, W, 1 or 3) of these pictures, from those headers that are whole."""
         if self.shape is not None:
             return [self.shape]
         shapes: list[tuple[int, ...]] = []
         chunks = np.array_split(rows, len(rows) // 16 + 1)
         for data in (item for chunk in chunks for item in self.items(tf.constant(chunk)).numpy()):
             try:
-                with Image.open(io.BytesIO(data)) as image:
-                    grey = Image.getmodebase(image.mode) == "L"
-                    shapes.append((image.height, image.width, 1 if grey else 3))
-            except (OSError, ValueError, Image.DecompressionBombError):
+                image = files.opened(data)
+            except (OSError, ValueError):
                 continue
+            size = image.size if exif.orientation(data) > 4 else image.size[::-1]
+            shapes.append((*size, 1 if Image.getmodebase(image.mode) == "L" else 3))
         return shapes
 
 
@@ -86,11 +99,18 @@ class Files(Reader):
     def _read(self, row: int) -> bytes:
         try:
             return files.read(self.paths[row])
-        except (OSError, ValueError, Image.DecompressionBombError):
+        except InputError:
             return b""  # It then fails to decode, alone and not with its whole batch.
 
     def name(self, row: int) -> str:
         return self.paths[row]
+
+    def fault(self, row: int) -> str:
+        try:
+            read_picture(self.paths[row])
+        except InputError as error:
+            return str(error)
+        return super().fault(row)
 
 
 @dataclasses.dataclass

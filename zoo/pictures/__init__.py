@@ -1,1 +1,4 @@
-"""How a picture is found, decoded and prepared. Only `decode` and `exif` need TensorFlow."""
+"""How a picture is found, decoded and prepared.
+
+`files`, `refusals` and `view` work without TensorFlow.
+"""

@@ -1,46 +1,44 @@
-"""From a file's bytes to pixels: the one decoder behind training and serving."""
+"""From a file's bytes to pixels: the one decoder behind training, the commands and serving."""
 
 import tensorflow as tf
 
-from zoo.pictures import exif
-from zoo.pictures.view import to_pixels
+from zoo.pictures import bmp, exif, gif, header, refusals
+from zoo.pictures.binary import piece, require, unpack
 from zoo.types import Tensor
 
+_FILE = tf.TensorSpec((), tf.string)
 # libjpeg's own default, which Pillow uses too. TensorFlow's is several grey levels off.
 _DCT = "INTEGER_ACCURATE"
+# TensorFlow refuses a JPEG of 2**29 samples, so one with more pixels than this is read halved.
+_LARGEST_WHOLE_JPEG = 130_000_000
+# Viewers take all CMYK to be inverted, and TensorFlow only after this marker. A file's own
+# marker comes later, and overrides it.
+_ADOBE_START = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\0\0\0\0\0"
 
 
-@tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
+@tf.function(input_signature=[_FILE], autograph=False)
 def decode(data: Tensor) -> Tensor:
-    """A JPEG, PNG, WebP, GIF or BMP file as upright uint8 (H, W, 3), transparency on white."""
+    """A JPEG, PNG, WebP, GIF or BMP file as upright uint8 (H, W, 3), transparency on white.
 
-    def jpeg() -> Tensor:
-        return exif.upright(tf.io.decode_jpeg(data, 3, dct_method=_DCT), exif.orientation(data))
+    An animation gives its first frame. Any other file, a damaged one, or one that declares over
+    `refusals.MAX_PIXELS` raises `tf.errors.InvalidArgumentError`.
+    """
 
-    def png() -> Tensor:
-        # Where the file has no alpha, TensorFlow fills in the largest value of its bit depth.
-        depth = tf.cast(tf.io.decode_raw(tf.strings.substr(data, 24, 1), tf.uint8)[0], tf.int32)
-        return _on_white(
-            tf.io.decode_png(data, 4), tf.cast(2 ** tf.minimum(depth, 8) - 1, tf.uint8)
-        )
+    def is_plain() -> Tensor:
+        _, huge, cmyk = _jpeg_header(data)
+        return ~(huge | cmyk | exif.may_be_in(data, kind=0))
 
-    def webp() -> Tensor:
-        return _on_white(tf.raw_ops.DecodeImage(contents=data, expand_animations=False))
-
-    def other() -> Tensor:
-        return tf.raw_ops.DecodeImage(contents=data, channels=3, expand_animations=False)
-
-    start = tf.strings.substr(data, 0, 3)
-    known = tf.concat([start == [b"\xff\xd8\xff", b"\x89PN", b"RIF"], [True]], 0)
-    kind = tf.argmax(known, output_type=tf.int32)
-    return tf.ensure_shape(tf.switch_case(kind, [jpeg, png, webp, other]), (None, None, 3))
+    plain = tf.cond(tf.io.is_jpeg(data), is_plain, lambda: tf.constant(False))
+    picture = tf.cond(plain, lambda: _jpeg_pixels(data), lambda: _any_picture(data))
+    return tf.ensure_shape(picture, (None, None, 3))
 
 
 def plain_jpeg_size(data: Tensor) -> Tensor:
-    """The height and width of a JPEG that is stored upright, and zeros for any other file."""
+    """The height and width of a JPEG whose boxes can be decoded alone, and otherwise zeros."""
 
     def size() -> Tensor:
-        return tf.image.extract_jpeg_shape(data)[:2] * tf.cast(exif.orientation(data) == 1, "int32")
+        size, huge, cmyk = _jpeg_header(data)
+        return size * tf.cast(~huge & ~cmyk & (exif.orientation(data) == 1), tf.int32)
 
     return tf.cond(tf.io.is_jpeg(data), size, lambda: tf.zeros(2, tf.int32))
 
@@ -60,11 +58,59 @@ def crop(picture: Tensor, corner: Tensor, extent: Tensor) -> Tensor:
     return tf.ensure_shape(box, (None, None, channels))
 
 
-def _on_white(picture: Tensor, opaque: Tensor = 255) -> Tensor:
-    colour, alpha = picture[..., :3], picture[..., 3:]
+# Inlined, every node of these branches would cost a plain JPEG time, though it takes none of them.
+@tf.function(input_signature=[_FILE], autograph=False, experimental_attributes={"_noinline": True})
+def _any_picture(data: Tensor) -> Tensor:
+    branches = [
+        lambda: _jpeg(data),
+        lambda: _png(data),
+        lambda: _webp(data),
+        lambda: gif.decode(data),
+        lambda: _on_white(bmp.decode(data), 255),
+        lambda: require(False, refusals.NO_PICTURE, tf.zeros((1, 1, 3), tf.uint8)),
+    ]
+    return exif.upright(tf.switch_case(header.kind(data), branches), exif.orientation(data))
+
+
+def _jpeg_header(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The declared size, whether it is too large to be read whole, and whether it is CMYK."""
+    size, channels = tf.split(tf.image.extract_jpeg_shape(data), [2, 1])
+    huge = tf.reduce_prod(tf.cast(size, tf.int64)) > _LARGEST_WHOLE_JPEG
+    return size, huge, tf.squeeze(channels) == 4
+
+
+def _jpeg_pixels(data: Tensor, ratio: int = 1) -> Tensor:
+    return tf.io.decode_jpeg(data, 3, ratio, dct_method=_DCT)
+
+
+def _jpeg(data: Tensor) -> Tensor:
+    size, huge, cmyk = _jpeg_header(data)
+    rest = tf.strings.substr(header.within_limit(data, size), 2, -1)
+    marked = tf.where(cmyk, _ADOBE_START, _ADOBE_START[:2]) + rest
+    return tf.cond(huge, lambda: _jpeg_pixels(marked, 2), lambda: _jpeg_pixels(marked))
+
+
+def _png(data: Tensor) -> Tensor:
+    picture = tf.io.decode_png(header.within_limit(data, header.png_size(data)), 4)
+    # Where the file has no alpha, TensorFlow fills in the largest value of its bit depth.
+    (depth,) = unpack("24xB", data)
+    return _on_white(picture, tf.cast(2 ** tf.minimum(depth, 8) - 1, tf.uint8))
+
+
+def _webp(data: Tensor) -> Tensor:
+    data = require(piece(data, 8, 4) == b"WEBP", refusals.NO_PICTURE, data)
+    data = header.within_limit(data, header.webp_size(data))
+    return _on_white(tf.raw_ops.DecodeImage(contents=data, expand_animations=False), 255)
+
+
+@tf.function(
+    input_signature=[tf.TensorSpec(None, tf.uint8), tf.TensorSpec((), tf.uint8)], autograph=False
+)
+def _on_white(picture: Tensor, opaque: Tensor) -> Tensor:
+    colour, alpha = tf.split(picture, [3, -1], -1)
 
     def blend() -> Tensor:
-        cover = tf.cast(alpha, tf.float32) / 255
-        return to_pixels(tf.cast(colour, tf.float32) * cover + 255 * (1 - cover))
+        ink = tf.cast(255 - colour, tf.uint16) * tf.cast(alpha, tf.uint16)
+        return 255 - tf.cast(tf.truncatediv(ink + 127, 255), tf.uint8)
 
     return tf.cond(tf.reduce_all(alpha == opaque), lambda: colour, blend)

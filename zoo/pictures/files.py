@@ -2,16 +2,20 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image, ImageOps
+
+from zoo.errors import InputError
+from zoo.pictures import refusals
 
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 # Pictures all the same: they are listed, so that they are reported as unreadable, not overlooked.
 _UNSUPPORTED = (".heic", ".heif", ".avif")
 _LITTER = ("__MACOSX", "@eaDir", "__pycache__")
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_FOR_PILLOW = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"BM")
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 
 
 def contents(folder: str | Path) -> tuple[list[str], list[str]]:
@@ -34,17 +38,54 @@ def find(folder: str | Path, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]
             yield from find(child, (*_ancestors, real))
 
 
+def listed(sources: Iterable[str | Path]) -> list[str]:
+    """These files, whatever their suffix, and every picture under these folders, each once."""
+    paths: list[str] = []
+    for source in sources:
+        if not Path(source).exists():
+            raise InputError(f"{source} does not exist. Check the path.")
+        found = list(find(source)) if Path(source).is_dir() else [str(source)]
+        if not found:
+            raise InputError(f"{source} has no pictures. Their names end in {', '.join(SUFFIXES)}.")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
 def read(path: str | Path) -> bytes:
-    """A file's bytes for `decode`. TIFF, which the graph cannot decode, arrives as PNG."""
-    data = Path(path).read_bytes()
-    if not data.startswith(_TIFF_STARTS):
-        return data
-    with Image.open(io.BytesIO(data)) as tiff:
-        picture = ImageOps.exif_transpose(tiff)
+    """A file's bytes for `decode`. TIFF and BMP, of which Pillow knows more kinds, come as PNG."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check its path and permissions.") from None
+    try:
+        return _as_png(data) if data.startswith(_FOR_PILLOW) else data
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Exception as error:  # Pillow's readers raise many kinds for a damaged file.
+        raise InputError(f"{path}: {refusals.DAMAGED}") from error
+
+
+def opened(data: bytes) -> Image.Image:
+    """A picture of which Pillow has read only the header, if that is within our limit."""
+    # Pillow's own limit is lower than ours, and is set for the whole process or not at all.
+    if Image.MAX_IMAGE_PIXELS is not None:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, refusals.MAX_PIXELS)
+    try:
+        picture = Image.open(io.BytesIO(data))
+    except Image.DecompressionBombError:
+        raise InputError(refusals.TOO_LARGE) from None
+    if picture.height * picture.width > refusals.MAX_PIXELS:
+        raise InputError(refusals.TOO_LARGE)
+    return picture
+
+
+def _as_png(data: bytes) -> bytes:
+    picture = opened(data)
     if picture.mode in ("I", "F"):
-        raise OSError(f"{path} has 32-bit pixels, whose scale is unknown")
-    # Converting 16-bit grey would clip it to white; PNG holds it as it is.
-    picture = picture if picture.mode.startswith("I;16") else picture.convert("RGBA")
+        raise InputError(refusals.DEEP_TIFF)
+    ImageOps.exif_transpose(picture, in_place=True)
+    # Converting would turn grey into colour, and clip 16 bits to white.
+    picture = picture if picture.mode in _PNG_MODES else picture.convert("RGBA")
     png = io.BytesIO()
-    picture.save(png, "PNG", compress_level=0)
+    picture.save(png, "PNG", compress_level=0, icc_profile=None)
     return png.getvalue()

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import keras
 from keras import ops
 
 from zoo.types import Tensor
@@ -38,15 +39,18 @@ class View:
         rows = self._kept(height, width, self.height, self.width)
         columns = self._kept(width, height, self.width, self.height)
         top, left = (height - rows) // 2, (width - columns) // 2
-        box = ops.cast(images[:, top : top + rows, left : left + columns], "float32")
+        box = images[:, top : top + rows, left : left + columns]
+
+        def keep() -> Tensor:
+            return ops.cast(box, "float32")
 
         def resize() -> Tensor:
-            return ops.image.resize(box, (self.height, self.width), antialias=True)
+            return _resize(box, (self.height, self.width))
 
         fits = (rows == self.height) & (columns == self.width)
         if isinstance(fits, bool):
-            return box if fits else resize()
-        return ops.cond(fits, lambda: box, resize)
+            return keep() if fits else resize()
+        return ops.cond(fits, keep, resize)
 
     def _kept(self, side: Tensor, other: Tensor, target: int, other_target: int) -> Tensor:
         """The box's length along `side`: a Python number where the shape is static."""
@@ -56,6 +60,16 @@ class View:
         side, other = ops.cast(side, "float64"), ops.cast(other, "float64")
         longest = ops.minimum(side, other * target / other_target)
         return ops.maximum(1, ops.cast(longest * self.crop_fraction + 0.5, "int32"))
+
+
+def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """An antialiased resize to float32."""
+    if keras.backend.backend() == "tensorflow" and ops.dtype(images) == "uint8":
+        import tensorflow as tf
+
+        # The same numbers without a float copy, which for a photo costs as much as decoding it.
+        return tf.image.resize(images, size, antialias=True)
+    return ops.image.resize(ops.cast(images, "float32"), size, antialias=True)
 
 
 def to_channels(images: Tensor, channels: int) -> Tensor:

@@ -1,0 +1,57 @@
+"""Training, the commands, Python and `serving_default` give one answer for one file."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from export import publish
+from export.session import served
+from tests import helpers, pictures
+from trainers.data import decoding
+from trainers.data.batches import evaluation_batches
+from trainers.data.readers import Files
+from trainers.data.splits import Data, Split
+from zoo.pictures.reading import read_picture, stream_views
+
+
+@pytest.fixture(scope="module")
+def stack():
+    return helpers.random_stack(crop_fraction=0.9).up_to(1, heads=[])
+
+
+@pytest.fixture(scope="module")
+def version(stack, tmp_path_factory):
+    return publish.publish_layer(stack, 1, tmp_path_factory.mktemp("model"))
+
+
+def test_every_way_in_sees_the_same_picture(stack, version, tmp_path):
+    paths, view = pictures.write(tmp_path, pictures.SAMPLES), stack.preprocessing.view
+    ((_, streamed),) = stream_views(paths, view, len(paths), pytest.fail)
+
+    data = Data(["one"], "samples", Split.whole(Files(paths), np.zeros(len(paths))))
+    train = decoding.decoded(data, view, False, 1, tmp_path).train
+    ((trained, _),) = evaluation_batches(train, view, len(paths))
+    np.testing.assert_array_equal(trained, streamed)
+
+    wholes = [read_picture(path) for path in paths]
+    np.testing.assert_array_equal([view.of(whole[None])[0] for whole in wholes], streamed)
+
+    features = stack.features(wholes)
+    with served(version) as call:
+        answers = call("serving_default", list(pictures.SERVED.values()))["features"]
+    np.testing.assert_allclose(answers, features[: len(pictures.SERVED)], atol=1e-5)
+
+
+def test_serving_says_why_it_refuses_a_file_and_goes_on(version):
+    cases = [(data, "Convert it to (JPEG or )?PNG") for data in pictures.UNSERVED.values()]
+    cases += [(data, "not a JPEG, PNG, WebP, GIF or BMP") for data in (b"", b"B", b"some text")]
+    for kind in ("JPEG", "PNG", "WEBP", "GIF", "GIF frame", "BMP"):
+        whole = helpers.encode(pictures.RGB, kind.split()[0])
+        cases.append((pictures.declaring(kind, 16_000, 16_000), "more than 250,000,000 pixels"))
+        cases.append((whole[: len(whole) * 3 // 4], "Invalid (JPEG|PNG|GIF)|WebP|Input size"))
+    good = pictures.SERVED["PNG RGB"]
+    with served(version) as call:
+        for data, cause in cases:
+            with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+                call("serving_default", [good, data])
+        assert len(call("serving_default", [good])["features"]) == 1

@@ -1,0 +1,125 @@
+"""Files as NumPy pixels, exactly as training and serving see them."""
+
+import collections
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from zoo.errors import InputError
+from zoo.pictures import files, refusals
+from zoo.pictures.decode import decode
+from zoo.pictures.view import View
+from zoo.types import Tensor
+
+_THREADS = min(os.cpu_count() or 1, 16)
+# Small files share a call into the graph, and large ones do not share memory.
+_FILES_A_TASK, _BYTES_A_CALL = 32, 2**22
+
+Outcome = tuple[str, np.ndarray | InputError]
+
+
+def read_picture(path: str | Path) -> np.ndarray:
+    """A file's whole picture as uint8 (H, W, 3): upright, with transparency on white.
+
+    For example, `stack.features([read_picture("cat.jpg"), read_picture("dog.png")])`.
+
+    Raises:
+        InputError: The file cannot be read. The message names it, the cause and the cure.
+    """
+    try:
+        with tf.device("CPU"):
+            return decode(files.read(path)).numpy()
+    except tf.errors.InvalidArgumentError as error:
+        raise _refusal(path, error) from None
+
+
+def stream_views(
+    paths: Iterable[str], view: View, batch_size: int, skip: Callable[[InputError], object]
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Batches of paths and their uint8 views, in order. All but the last are full.
+
+    A file that cannot be read is left out, and `skip` gets the error that names it, in the
+    caller's thread. Other threads decode about one batch ahead. Views are cropped already, so
+    they go to `preprocessing.normalize`, and not to `stack.features`.
+    """
+
+    def readable() -> Iterator[tuple[str, np.ndarray]]:
+        for path, outcome in _outcomes(iter(paths), view, batch_size):
+            if isinstance(outcome, InputError):
+                skip(outcome)
+            else:
+                yield path, outcome
+
+    pictures = readable()
+    while batch := list(itertools.islice(pictures, batch_size)):
+        yield [path for path, _ in batch], np.stack([pixels for _, pixels in batch])
+
+
+@functools.cache
+def viewer(view: View) -> Callable[[Tensor], Tensor]:
+    """A graph from files' bytes (B,), of any mix of sizes, to views (B, *view.shape)."""
+
+    def look(image_bytes: Tensor) -> Tensor:
+        return tf.map_fn(
+            lambda data: view.of(decode(data)[None])[0],
+            image_bytes,
+            fn_output_signature=tf.TensorSpec(view.shape, tf.uint8),
+        )
+
+    return tf.function(look, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
+
+
+def _outcomes(paths: Iterator[str], view: View, ahead: int) -> Iterator[Outcome]:
+    pool = ThreadPoolExecutor(_THREADS)
+    look = viewer(view)
+    pending: collections.deque[Future[list[Outcome]]] = collections.deque()
+    try:
+        while chunk := list(itertools.islice(paths, _FILES_A_TASK)):
+            pending.append(pool.submit(_task, chunk, look))
+            if len(pending) > _THREADS + ahead // _FILES_A_TASK:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _task(paths: list[str], look: Callable[[Tensor], Tensor]) -> list[Outcome]:
+    outcomes: dict[str, np.ndarray | InputError] = {}
+    held: dict[str, bytes] = {}
+    for path in paths:
+        try:
+            held[path] = files.read(path)
+        except InputError as error:
+            outcomes[path] = InputError(str(error))  # Its traceback would hold the file's bytes.
+        if sum(map(len, held.values())) > _BYTES_A_CALL:
+            outcomes |= _viewed(held, look)
+            held = {}
+    outcomes |= _viewed(held, look)
+    return [(path, outcomes[path]) for path in paths]
+
+
+def _viewed(
+    held: dict[str, bytes], look: Callable[[Tensor], Tensor]
+) -> dict[str, np.ndarray | InputError]:
+    if not held:
+        return {}
+    try:
+        with tf.device("CPU"):
+            return dict(zip(held, look(tf.constant(list(held.values()))).numpy(), strict=True))
+    except tf.errors.InvalidArgumentError as error:
+        if len(held) == 1:
+            return {path: _refusal(path, error) for path in held}
+    return {path: _viewed({path: data}, look)[path] for path, data in held.items()}
+
+
+def _refusal(path: str | Path, error: tf.errors.InvalidArgumentError) -> InputError:
+    """Our own checks give their reason. What a decoder turns down after them is damaged."""
+    reasons = [r for r in (refusals.TOO_LARGE, refusals.NO_PICTURE) if r in error.message]
+    return InputError(f"{path}: {reasons[0] if reasons else refusals.DAMAGED}")
