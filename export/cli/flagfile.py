@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 from export.cli.settings import FlagError, Settings, spell
@@ -10,10 +11,21 @@ from export.cli.settings import FlagError, Settings, spell
 _INSTALLED = Path(__file__).resolve().parents[2]
 _MAX_BYTES = 2**20
 _LINE = re.compile(r"--?(?P<name>\w+)(?:(?:\s*=\s*|\s+(?=[^#\s]))(?P<value>.*)|\s+#.*)?")
+# In a value without quotes.
+_AMBIGUOUS = {
+    r"\s(#|//|;)": "start a comment with # and a space, or quote the value",
+    r"\s(--\w|-\w+=|\\$)": "put each flag on a line of its own, or quote the value",
+    r'["\u201c\u201d\u201e]|^\u2018': "put plain quotes around the whole value, or none",
+}
 
 
-def read(name: str | Path, _including: tuple[Path, ...] = ()) -> list[str]:
-    """The arguments in a flagfile, with those of the files that it includes in their place."""
+def read(
+    name: str | Path, valued: Collection[str] = (), _including: tuple[Path, ...] = ()
+) -> list[str]:
+    """The arguments in a flagfile, with those of the files that it includes in their place.
+
+    `valued` names the flags that need a value, which absl would take from the next line.
+    """
     path = _locate(Path(name).expanduser(), _including)
     if path.resolve() in _including:
         raise FlagError(f"{path} includes itself. Remove that --flagfile line.")
@@ -28,11 +40,11 @@ def read(name: str | Path, _including: tuple[Path, ...] = ()) -> list[str]:
         if not line or line.startswith(("#", "//")):
             continue
         try:
-            argument = _argument(line)
+            argument = _argument(line, valued)
         except ValueError as error:
             raise FlagError(f"{path}, line {number}: {line!r}: {error}.") from None
         if argument.startswith("--flagfile="):
-            arguments += read(argument.partition("=")[2], (*_including, path.resolve()))
+            arguments += read(argument.partition("=")[2], valued, (*_including, path.resolve()))
         else:
             arguments.append(argument)
     if not arguments:
@@ -58,12 +70,14 @@ def _locate(path: Path, including: tuple[Path, ...]) -> Path:
     raise FlagError(f"--flagfile: there is no file {path}. In configs/ are {bundled}.")
 
 
-def _argument(line: str) -> str:
+def _argument(line: str, valued: Collection[str]) -> str:
     match = _LINE.fullmatch(line)
     if not match:
         raise ValueError("write one flag a line, as --name=value")
     name, value = match["name"], match["value"]
     if value is None:
+        if name in valued or name == "flagfile":
+            raise ValueError(f"give it a value, as --{name}=value")
         return f"--{name}"
     if value.startswith(("'", '"')):
         value, *rest = shlex.split(value, comments=True)
@@ -71,8 +85,7 @@ def _argument(line: str) -> str:
             raise ValueError("only a # comment may follow a quoted value")
         return f"--{name}={value}"
     value = re.split(r"(?:^|\s+)#(?:\s|$)", value)[0]
-    if re.search(r"\s(#|--\w)", value):
-        raise ValueError(
-            "put each flag on its own line and a space after a comment's #, or quote the value"
-        )
+    for pattern, cure in _AMBIGUOUS.items():
+        if re.search(pattern, value):
+            raise ValueError(cure)
     return f"--{name}={value}"

@@ -55,6 +55,9 @@ def test_npz_layouts_give_the_same_data(x, y, tmp_path):
         ({"x_train": X / 127.5 - 1}, "runs from -1"),
         ({"x_train": X / 255}, "x_test runs from"),
         ({"x_test": X[:13] / 255}, "Save both alike"),
+        ({"x_train": X / 240}, "x_train runs from 0 to 1.03"),
+        ({"y_train": Y + 1, "y_test": np.eye(3)[1 + Y[:13] % 2]}, "one split's labels are one-hot"),
+        ({"y_train": Y.astype("datetime64[D]")}, "not one class a picture"),
         ({"x_train": X * np.nan}, "nan"),
         ({"x_train": X.reshape(41, -1)}, r"shape \(41, 81\)"),
     ],
@@ -62,6 +65,14 @@ def test_npz_layouts_give_the_same_data(x, y, tmp_path):
 def test_a_bad_npz_is_refused_with_its_cause(changes, message, tmp_path):
     with pytest.raises(InputError, match=message):
         opened(helpers.write_npz(tmp_path / "a.npz", **changes))
+
+
+def test_black_and_white_integers_and_names_in_bytes(tmp_path):
+    x, names = np.uint8(X > 99), np.array(["é".encode(), b"\xe9", b"z"])
+    path = helpers.write_npz(tmp_path / "a.npz", x_train=x, x_test=x[:13], class_names=names)
+    data = opened(path)
+    np.testing.assert_array_equal(data.train.reader.pixels, x * 255)
+    assert data.class_names == ["é", r"\xe9", "z"]
 
 
 def test_a_missing_or_damaged_file_is_named(tmp_path):
@@ -122,6 +133,7 @@ def test_a_held_out_test_split_is_announced_and_the_same_for_every_seed(tmp_path
     ("layout", "message"),
     [
         ({".": [".", ".", "."]}, "no sub-folders with pictures"),
+        ({"photos": "abc"}, "photos holds the classes"),
         ({"train": "abc", "val": "abz"}, "class 'z'"),
         ({".": "abc", "val": "abc"}, "val/ but no train/"),
     ],

@@ -35,6 +35,8 @@ def read_folder(root: Path, needs_labels: bool) -> Data:
             "in a folder named after it."
         )
     class_names = sorted(found["train"])
+    if needs_labels and len(class_names) == 1:
+        _refuse_wrapper(folders["train"])
     index = {name: number for number, name in enumerate(class_names)}
     splits, contents = {}, []
     for split, classes in found.items():
@@ -52,6 +54,13 @@ def read_folder(root: Path, needs_labels: bool) -> Data:
         prefix = len(str(root))
         contents.append(digest([p[prefix:] for p in paths], np.array(list(map(_size, paths)))))
     return Data.of(class_names, digest(*contents), splits)
+
+
+def _refuse_wrapper(folder: Path) -> None:
+    """An unpacked archive often has the data set one folder further down."""
+    for child in files.contents(folder)[0]:
+        if _mostly_folders(Path(child)):
+            raise InputError(f"{folder} has a single class. If {child} holds the classes, name it.")
 
 
 def _size(path: str) -> int:
@@ -72,7 +81,7 @@ def _split_folders(root: Path) -> dict[str, Path]:
             "pictures' class folders into train/."
         )
     for other in others:
-        console.say(f"Ignoring {other}: beside train/, only val/ and test/ are read.")
+        console.say(f"Ignoring {other}: beside train/, one val/ and one test/ are read.")
     return named
 
 

@@ -26,6 +26,9 @@ def read_npz(path: Path, needs_labels: bool) -> Data:
     scale = _scale(arrays["x_train"], f"{path}: x_train")
     pixels = {n: _pixels(arrays.pop(f"x_{n}"), scale, f"{path}: x_{n}") for n in names}
     labels = {n: _labels(arrays[f"y_{n}"], f"{path}: y_{n}") for n in names}
+    one_hot = {name: _is_table(arrays[f"y_{name}"]) for name in names}
+    if any(one_hot.values()) and any(0 not in labels[n].tolist() for n in names if not one_hot[n]):
+        raise InputError(f"{path}: only one split's labels are one-hot. Label both splits alike.")
     classes = np.unique(labels["train"])
     splits = {}
     for name in names:
@@ -67,7 +70,7 @@ def _scale(pixels: np.ndarray, name: str) -> int:
     """What turns the training pictures' values into 0 to 255."""
     if pixels.dtype.kind not in "buif":
         raise InputError(f"{name} holds {pixels.dtype}, not pixels. Save uint8 pictures.")
-    return 255 if pixels.dtype.kind in "bf" and pixels.max() <= 1.001 else 1
+    return 255 if pixels.max() <= 1.001 else 1
 
 
 def _pixels(array: np.ndarray, scale: int, name: str) -> np.ndarray:
@@ -78,26 +81,41 @@ def _pixels(array: np.ndarray, scale: int, name: str) -> np.ndarray:
     if array.ndim != 4 or array.shape[-1] not in (1, 3):
         raise InputError(f"{name} has shape {array.shape}. Save (N, H, W) or (N, H, W, 1 or 3).")
     low, high = float(array.min()), float(array.max())
-    if not (low * scale > -0.5 and high * scale < 255.5):
+    # Floats that overshoot 1, as after a bicubic resize, would be rounded to black.
+    overshoots = scale == 1 and 1.001 < high < 2
+    if overshoots or not (low * scale > -0.5 and high * scale < 255.5):
         raise InputError(
             f"{name} runs from {low:g} to {high:g}. Save both splits' pixels from 0 to 255, "
             "or as floats from 0 to 1; training standardises them itself."
         )
     if high and _scale(array, name) > scale:
         raise InputError(f"{name} runs from 0 to 1, and x_train to 255. Save both alike.")
-    if array.dtype.kind in "bf":
+    if array.dtype.kind in "bf" or scale > 1:
         array = np.rint(array * np.float32(scale))
     return np.ascontiguousarray(array, np.uint8)
 
 
+def _is_table(labels: np.ndarray) -> bool:
+    return labels.ndim == 2 and 1 not in labels.shape
+
+
+def _text(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "S":
+        return np.strings.decode(array, "utf-8", "backslashreplace")
+    return array.astype(str)
+
+
 def _labels(array: np.ndarray, name: str) -> np.ndarray:
-    if array.ndim == 2 and 1 in array.shape:
+    numeric = array.dtype.kind in "buif"
+    if _is_table(array):
+        if numeric and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+            array = array.argmax(1)
+    elif array.ndim == 2:
         array = array.ravel()
-    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
-        array = array.argmax(1)
     if array.ndim == 1 and array.dtype.kind in "US":
-        return np.strings.decode(array) if array.dtype.kind == "S" else array
-    if array.ndim != 1 or not (np.isfinite(array).all() and (array == np.rint(array)).all()):
+        return _text(array)
+    whole = numeric and np.isfinite(array).all() and (array == np.rint(array)).all()
+    if array.ndim != 1 or not whole:
         raise InputError(f"{name} is not one class a picture. Save integers, text or one-hot rows.")
     return array.astype(np.int64)
 
@@ -110,4 +128,4 @@ def _class_names(classes: np.ndarray, given: np.ndarray | None, path: Path) -> l
             f"{path}: class_names has {given.size} names for {len(classes)} classes. "
             "Save one for each label, in the labels' order."
         )
-    return given.astype(str).tolist()
+    return _text(given).tolist()
