@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -68,11 +69,12 @@ def read(path: str | Path) -> bytes:
 def opened(data: bytes) -> Image.Image:
     """A picture of which Pillow has read only the header, if that is within our limit."""
     # Pillow's own limit is lower than ours, and is set for the whole process or not at all.
-    if Image.MAX_IMAGE_PIXELS is not None:
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, refusals.MAX_PIXELS)
+    if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < refusals.MAX_PIXELS:
+        Image.MAX_IMAGE_PIXELS = refusals.MAX_PIXELS
+        warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
         picture = Image.open(io.BytesIO(data))
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise InputError(refusals.TOO_LARGE) from None
     if picture.height * picture.width > refusals.MAX_PIXELS:
         raise InputError(refusals.TOO_LARGE)
