@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import make_blobs, make_circles
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 
 from tests import helpers
@@ -25,12 +26,12 @@ def test_only_the_linear_probe_fails_on_rings():
 
 
 @pytest.mark.parametrize("largest", [0, 1000])
-def test_the_svm_is_scikit_learns_whole_or_pair_by_pair(largest, monkeypatch):
+def test_the_svm_is_scikit_learns_with_or_without_the_whole_kernel(largest, monkeypatch):
     monkeypatch.setattr(svm, "_LARGEST_KERNEL", largest)
     monkeypatch.setattr(svm, "_FIRST_EXAMPLES", 3)
     features, labels = make_blobs(400, centers=4, cluster_std=3, random_state=0)
     train, test = classifiers.scaled(*(Examples(features[i::2], labels[i::2] * 3) for i in (0, 1)))
-    expected = SVC(C=10).fit(*train).predict(test.features)
+    expected = OneVsRestClassifier(SVC(C=10)).fit(*train).predict(test.features)
     np.testing.assert_array_equal(svm.GaussianSVM(10).fit(*train).predict(test.features), expected)
 
 

@@ -1,16 +1,18 @@
 """scikit-learn's SVM on a kernel that is computed by matrix products, many times faster."""
 
-import itertools
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.svm import SVC
 
 from zoo import InputError
 
-# The most examples whose kernel is held at once. libsvm's float64 makes 3.2 and 7.2 GB of them.
-_LARGEST_KERNEL = 20_000
-_LARGEST_PAIR = 30_000
-_FIRST_EXAMPLES, _CHUNK = 300, 2048
+# The most examples whose whole kernel is held (1.6 GB), and that one machine may train on.
+_LARGEST_KERNEL, _LARGEST_MACHINE = 20_000, 30_000
+_FIRST_EXAMPLES, _CHUNK = 300, 4096
+
+# The kernel between two lists of training examples.
+_Kernel = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def gaussian_kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -23,55 +25,57 @@ def gaussian_kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 class GaussianSVM:
-    """Predicts as `SVC(C=cost, gamma=1)` does.
+    """Predicts as `OneVsRestClassifier(SVC(C=cost, gamma=1))` does.
 
-    libsvm trains one machine for each pair of classes and lets them vote. Where the whole kernel
-    would not fit in memory, this does the same, and computes only what each pair's machine needs.
+    libsvm's own vote between pairs of classes is far worse where classes are many and small.
     """
 
     def __init__(self, cost: float) -> None:
         self.cost = cost
 
     def fit(self, features: np.ndarray, labels: np.ndarray) -> "GaussianSVM":
-        self.classes, indices = np.unique(labels, return_inverse=True)
-        if len(labels) <= _LARGEST_KERNEL:
-            self.machines = [self._machine(features, indices)]
-        else:
-            pairs = itertools.combinations(range(len(self.classes)), 2)
-            groups = (np.isin(indices, pair) for pair in pairs)
-            self.machines = [self._pair(features[group], indices[group]) for group in groups]
+        # Given one array twice, NumPy computes half the product and is slow to mirror it.
+        held = len(labels) <= _LARGEST_KERNEL
+        whole = gaussian_kernel(features, features.copy()) if held else None
+
+        def kernel(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            if whole is None:
+                return gaussian_kernel(features[rows], features[columns])
+            return whole[np.ix_(rows, columns)]
+
+        self.classes = np.unique(labels)
+        weights, self.intercepts = zip(
+            *(self._machine(kernel, labels == each) for each in self.classes), strict=True
+        )
+        support = np.any(weights, axis=0)
+        self.vectors, self.weights = features[support], np.transpose(weights)[support]
         return self
 
-    def _machine(self, features: np.ndarray, labels: np.ndarray) -> tuple[SVC, np.ndarray]:
-        """A trained SVC, and its support vectors."""
-        # Given one array twice, NumPy computes half the product and is slow to mirror it.
-        kernel = gaussian_kernel(features, features.copy())
-        machine = SVC(C=self.cost, kernel="precomputed").fit(kernel, labels)
-        return machine, features[machine.support_]
+    def _machine(self, kernel: _Kernel, positive: np.ndarray) -> tuple[np.ndarray, float]:
+        """Each example's weight, and the intercept.
 
-    def _pair(self, features: np.ndarray, labels: np.ndarray) -> tuple[SVC, np.ndarray]:
-        """Train on a few examples, and add those inside the margin until all such are in."""
-        signs = np.where(labels == labels.max(), 1, -1)
-        chosen = np.zeros(len(labels), bool)
-        for sign in (1, -1):
-            chosen[np.flatnonzero(signs == sign)[:_FIRST_EXAMPLES]] = True
-        while chosen.sum() <= _LARGEST_PAIR:
-            machine, vectors = self._machine(features[chosen], labels[chosen])
-            weights = machine.dual_coef_[0].astype(features.dtype)
-            scores = gaussian_kernel(features, vectors) @ weights + machine.intercept_
-            inside = ~chosen & (signs * scores < 1 - machine.tol)
-            if not inside.any():
-                return machine, vectors
-            chosen |= inside
-        raise InputError(f"An SVM would need over {_LARGEST_PAIR:,} pictures. Lower --labels.")
+        It trains on a few examples, and adds those inside the margin until all such are in.
+        """
+        signs, everyone = np.where(positive, 1, -1), np.arange(len(positive))
+        chosen = np.concatenate([everyone[signs == sign][:_FIRST_EXAMPLES] for sign in (1, -1)])
+        while len(chosen) <= _LARGEST_MACHINE:
+            machine = SVC(C=self.cost, kernel="precomputed")
+            machine.fit(kernel(chosen, chosen), signs[chosen])
+            support, weights = chosen[machine.support_], np.zeros(len(signs), "float32")
+            weights[support] = machine.dual_coef_[0]
+            scores = [kernel(support, part).T @ weights[support] for part in _chunks(everyone)]
+            margins = signs * (np.concatenate(scores) + machine.intercept_)
+            inside = np.setdiff1d(everyone[margins < 1 - machine.tol], chosen)
+            if not len(inside):
+                return weights, machine.intercept_[0]
+            worst = inside[np.argsort(margins[inside])[: len(chosen)]]
+            chosen = np.concatenate([chosen, worst])
+        raise InputError(f"An SVM would need over {_LARGEST_MACHINE:,} pictures. Lower --labels.")
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        votes = np.zeros((len(features), len(self.classes)), int)
-        for machine, vectors in self.machines:
-            for start in range(0, len(features), _CHUNK):
-                chunk = features[start : start + _CHUNK]
-                # Only the support vectors' columns are ever read.
-                kernel = np.zeros((len(chunk), machine.shape_fit_[0]))
-                kernel[:, machine.support_] = gaussian_kernel(chunk, vectors)
-                votes[start + np.arange(len(chunk)), machine.predict(kernel)] += 1
-        return self.classes[votes.argmax(1)]
+        scores = [gaussian_kernel(part, self.vectors) @ self.weights for part in _chunks(features)]
+        return self.classes[(np.concatenate(scores) + self.intercepts).argmax(1)]
+
+
+def _chunks(array: np.ndarray) -> list[np.ndarray]:
+    return [array[start : start + _CHUNK] for start in range(0, len(array), _CHUNK)]
