@@ -1,30 +1,33 @@
-"""Export a stack's layers and its ensemble as SavedModels, with a config for TF Serving."""
+"""Export a stack as SavedModels, with warm-up requests and a config for TF Serving."""
 
 import dataclasses
 from pathlib import Path
 
 from export.cli import command
-from export.cli.settings import FlagError, Settings, flag
+from export.cli.settings import FlagError, flag
+from export.cli.shared import SERVING_ROOT, ModelSettings, check_serving_root
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportSettings(Settings):
+class ExportSettings(ModelSettings):
     """Export"""
 
-    model: str = flag("", "A run directory, a preset or a .keras file.", path=True)
     output: str = flag("", "The folder to fill. A changed model gets a new version.", path=True)
+    serving_root: str | None = flag(None, SERVING_ROOT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (self.model and self.output):
-            raise FlagError("--model and --output are both needed. --help describes them.")
+        check_serving_root(self.serving_root)
+        if not self.output:
+            raise FlagError("--output is needed. Name the folder to fill.")
 
 
 def export(settings: ExportSettings) -> None:
     import zoo
-    from export import publish
+    from export.publish import publish_stack
 
-    for version in publish.publish_stack(zoo.load(settings.model), Path(settings.output)):
+    stack = zoo.load(settings.model)
+    for version in publish_stack(stack, Path(settings.output), settings.serving_root):
         print(version)
 
 

@@ -15,8 +15,11 @@ Call = Callable[[str, Any], dict[str, np.ndarray]]
 def served(version: Path) -> Iterator[Call]:
     """Yield `call(signature, batch)` for the model in a version folder, on the CPU."""
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(version)).signature_def
+    # Not `with session`, which would make its graph the default for the caller's code too.
+    with contextlib.closing(tf.compat.v1.Session(graph=tf.Graph(), config=config)) as session:
+        with session.graph.as_default():
+            graph = tf.compat.v1.saved_model.load(session, ["serve"], str(version))
+        signatures = graph.signature_def
 
         def call(signature: str, batch: Any) -> dict[str, np.ndarray]:
             (feed,) = signatures[signature].inputs.values()

@@ -8,14 +8,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from PIL import Image
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import zoo
+from export.session import served
 from trainers.greedy import train
 from trainers.settings import GreedySettings
 from zoo.architecture import Architecture, LayerDesign
 
 ROOT = Path(__file__).parents[1]
+
+COMMANDS = [
+    *(f"trainers.{n}" for n in ("greedy", "cdbn", "constrained", "inpaint", "generate", "probe")),
+    *("export", "export.features", "export.predict"),
+]
 
 # 37 training pictures are left, so no batch size divides an epoch.
 TINY = {
@@ -134,6 +143,31 @@ def finish(process, timeout=240):
 
 def metrics(run_dir):
     return json.loads(Path(run_dir, "metrics.json").read_text())
+
+
+def check_servable(version):
+    """Replay a version's warm-up file, as a server would. Returns how many weights it stores."""
+    graph = SavedModel.FromString((version / "saved_model.pb").read_bytes()).meta_graphs[0]
+    assert not [op.name for op in graph.meta_info_def.stripped_op_list.op if "PyFunc" in op.name]
+    assert not any(f.attr["_XlaMustCompile"].b for f in graph.graph_def.library.function)
+    functions = graph.graph_def.library.function
+    walks = [n for f in functions for n in f.node_def if n.op == "StatelessWhile"]
+    assert not any(node.attr["_lower_using_switch_merge"].b for node in walks)
+    assert not any(node.attr["executor_type"].s for f in functions for node in f.node_def)
+    assert all(path.stat().st_mode & 0o044 for path in [version, *version.rglob("*")])
+    records = tf.data.TFRecordDataset(str(version / "assets.extra/tf_serving_warmup_requests"))
+    requests = [PredictionLog.FromString(each.numpy()).predict_log.request for each in records]
+    unwarmed = set(graph.signature_def) - {"__saved_model_init_op"}
+    with served(version) as call:
+        for request in requests:
+            name, ((key, proto),) = request.model_spec.signature_name, request.inputs.items()
+            assert list(graph.signature_def[name].inputs) == [key]
+            batch = tf.make_ndarray(proto)
+            assert {len(each) for each in call(name, batch).values()} == {len(batch)}
+            unwarmed.remove(name)
+    assert not unwarmed
+    stored = tf.train.list_variables(str(version / "variables/variables"))
+    return sum(np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name)
 
 
 def assert_same_weights(one, other, tolerance=0.0):

@@ -1,4 +1,4 @@
-"""Complete partly hidden pictures with a belief network, or draw new ones from it."""
+"""Complete partly hidden pictures with a belief network or a GAN, or draw new ones from it."""
 
 from export.cli import command
 from trainers.settings import GenerateSettings

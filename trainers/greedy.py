@@ -13,9 +13,9 @@ def train(settings: GreedySettings) -> "Stack":
     """Start, resume or grow the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
     from trainers.loop.growth import grow
-    from trainers.methods.supervised import Supervised
+    from trainers.methods.greedy import Greedy
 
-    return grow(settings, Supervised(settings))
+    return grow(settings, Greedy(settings))
 
 
 if __name__ == "__main__":

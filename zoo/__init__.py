@@ -1,8 +1,10 @@
 """What a model is: layers, stacks and optimizers, on any Keras back end."""
 
-from zoo import initializers, layers, optimizers
+from zoo import constraints, initializers, layers, optimizers
 from zoo.belief.generation import complete, sample
 from zoo.errors import InputError
+from zoo.inpainting import inpaint
+from zoo.paths.tracing import path_norm
 from zoo.stack import Stack
 from zoo.storage import load, presets
 
@@ -10,10 +12,13 @@ __all__ = [
     "InputError",
     "Stack",
     "complete",
+    "constraints",
     "initializers",
+    "inpaint",
     "layers",
     "load",
     "optimizers",
+    "path_norm",
     "presets",
     "sample",
 ]

@@ -38,13 +38,18 @@ INITIALIZATIONS: dict[str, tuple[_Start, _Start, _Start]] = {
 
 @dataclasses.dataclass(frozen=True)
 class LayerDesign:
-    """A block and its head. A `head_width` of None takes the head's usual multiple of `width`."""
+    """A block and its head. A `head_width` of None takes the head's usual multiple of `width`.
+
+    A block that is not `normalized` starts with its batch norm folded into it, and trains without.
+    Its filters' lengths then say how much they matter, which a group constraint relies on.
+    """
 
     width: int
     downsample: str = "none"
     bias: bool | None = None
     head: str = "next"
     head_width: int | None = None
+    normalized: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,10 +76,14 @@ class Architecture:
             maps = block.compute_output_shape(stack.map_shape(stack.depth))
             head = self._head(index, maps, len(stack.class_names), f"head_{number}")
             heirs += head.blocks if self.layers[index].head == "next" else []
-        stack = stack.extended(block, head)
+        taller = stack.extended(block, head)
         for heir, trained in zip(heirs, [] if below is None else below.blocks, strict=False):
             heir.set_weights(trained.get_weights())
-        return stack
+        if self.layers[index].normalized:
+            return taller
+        block = block.frozen()
+        block.trainable = True
+        return stack.extended(block, head)
 
     def _block(self, index: int, name: str) -> GreedyBlock:
         layer = self.layers[index]

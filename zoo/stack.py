@@ -1,17 +1,18 @@
 """A network that can be read, used and exported at every layer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
+from zoo.batching import Pictures, batched
 from zoo.errors import InputError
 from zoo.layers import Ensemble, Preprocessing
 from zoo.types import Shape, Tensor
 
-Pictures = np.ndarray | Sequence[np.ndarray]
+_NO_HEADS = "Use its features, or make it the --base of a trainers.greedy run"
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -28,6 +29,7 @@ class Stack(keras.Model):
         heads: Layers from a block's maps to logits, with `frozen()` too.
         class_names: In the order of the logits.
         feature_grid: The side that `features` averages a map to.
+        exit_thresholds: By layer, the probability at which its head may answer early.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Stack(keras.Model):
         heads: Sequence[keras.Layer | None] = (),
         class_names: Sequence[str] = (),
         feature_grid: int = 2,
+        exit_thresholds: Mapping[Any, float] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **{"name": "stack"} | kwargs)
@@ -45,6 +48,7 @@ class Stack(keras.Model):
         self.heads = list(heads)
         self.class_names = list(class_names)
         self.feature_grid = feature_grid
+        self.exit_thresholds = {int(n): level for n, level in (exit_thresholds or {}).items()}
         for layer, (block, head) in enumerate(zip(blocks, heads, strict=True), 1):
             if not block.built:
                 block.build(self.map_shape(layer - 1))
@@ -80,7 +84,19 @@ class Stack(keras.Model):
     def frozen(self) -> "Stack":
         """A copy for inference, with batch norm folded into the convolutions."""
         heads = [None if head is None else head.frozen() for head in self.heads]
-        return self._with([block.frozen() for block in self.blocks], heads)
+        blocks = [block.frozen() for block in self.blocks]
+        return self._with(blocks, heads).with_exits(self.exit_thresholds)
+
+    def for_views(self) -> "Stack":
+        """The same network, for pictures that are its views already and need no further crop."""
+        config = self.preprocessing.get_config() | {"crop_fraction": 1.0}
+        parts = self.blocks, self.heads, self.class_names, self.feature_grid, self.exit_thresholds
+        return Stack(Preprocessing.from_config(config), *parts)
+
+    def with_exits(self, thresholds: Mapping[int, float]) -> "Stack":
+        """The same network, with these `exit_thresholds`."""
+        parts = self.blocks, self.heads, self.class_names, self.feature_grid
+        return Stack(self.preprocessing, *parts, thresholds)
 
     def _with(self, blocks: Sequence[keras.Layer], heads: Sequence[keras.Layer | None]) -> "Stack":
         return Stack(self.preprocessing, blocks, heads, self.class_names, self.feature_grid)
@@ -97,6 +113,27 @@ class Stack(keras.Model):
             if head is not None and number in heads:
                 probabilities.append(ops.softmax(head(maps, training=training)))
         return maps, probabilities
+
+    def exit_early(self, maps: Tensor, done: int = 0) -> tuple[Tensor, Tensor]:
+        """From preprocessed pictures to the first sure head's probabilities, and its layer.
+
+        A picture that has its answer goes no further. `maps` are those of layer `done`.
+        """
+        layer = min(each for each in (*self.exit_thresholds, self.depth) if each > done)
+        for block in self.blocks[done:layer]:
+            maps = block(maps)
+        head: Any = self.heads[layer - 1]
+        answers = ops.softmax(head(maps)), ops.full(ops.shape(maps)[:1], layer, "int32")
+        if layer == self.depth:
+            return answers
+        unsure = ops.max(answers[0], axis=-1) < self.exit_thresholds[layer]
+
+        def deeper() -> tuple[Tensor, ...]:
+            rows = ops.nonzero(unsure)[0]
+            pairs = zip(answers, self.exit_early(ops.take(maps, rows, 0), layer), strict=True)
+            return tuple(ops.scatter_update(old, rows[:, None], new) for old, new in pairs)
+
+        return ops.cond(ops.any(unsure), deeper, lambda: answers)
 
     def pool(self, maps: Tensor, layer: int | None = None) -> Tensor:
         """A layer's maps (B, h, w, c), by default the last's, as features (B, D)."""
@@ -115,16 +152,21 @@ class Stack(keras.Model):
 
         `images` is uint8 (N, H, W, 1 or 3), or a list of (H, W, 1 or 3) of any sizes.
         """
-        depth = self._checked(layer)
-        return self._batched(lambda x: self.propagate(x, depth)[0], images, batch_size)
+        depth = self.checked_layer(layer)
+        return batched(
+            self.preprocessing, lambda x: self.propagate(x, depth)[0], images, batch_size
+        )
 
     def features(
         self, images: Pictures, layer: int | None = None, batch_size: int = 64
     ) -> np.ndarray:
         """`feature_map` averaged to the feature grid and flattened: (N, D)."""
-        depth = self._checked(layer)
-        return self._batched(
-            lambda x: self.pool(self.propagate(x, depth)[0], depth), images, batch_size
+        depth = self.checked_layer(layer)
+        return batched(
+            self.preprocessing,
+            lambda x: self.pool(self.propagate(x, depth)[0], depth),
+            images,
+            batch_size,
         )
 
     def predict(
@@ -133,40 +175,40 @@ class Stack(keras.Model):
         *,
         layer: int | None = None,
         ensemble: bool = False,
+        early_exit: bool = False,
         batch_size: int = 64,
         verbose: Any = None,
     ) -> np.ndarray:
-        """Probabilities (N, classes) by a layer's head, or by all the heads up to it.
+        """Probabilities (N, classes) by a layer's head, all heads up to it, or the first sure one.
 
         `verbose` is accepted as Keras's `predict` does, and has no effect.
         """
-        depth = self._checked(layer)
-        if depth not in self.headed_layers:
-            raise InputError(
-                f"Layer {depth} has no head. The layers that have one: {self.headed_layers}."
-            )
-        heads = self.headed_layers if ensemble else [depth]
-        vote = Ensemble(dtype="float32")
-        return self._batched(lambda x: vote(self.propagate(x, depth, heads)[1]), images, batch_size)
+        answer = self.classifier(layer, ensemble, early_exit)
+        return batched(self.preprocessing, lambda inputs: answer(inputs)[0], images, batch_size)
 
-    def _checked(self, layer: int | None) -> int:
+    def classifier(
+        self, layer: int | None = None, ensemble: bool = False, early_exit: bool = False
+    ) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+        """A function from preprocessed pictures to `predict`'s answers, and each one's layer."""
+        depth = self.checked_layer(layer)
+        if depth not in self.headed_layers:
+            others = f"Choose from {self.headed_layers}" if self.headed_layers else _NO_HEADS
+            raise InputError(f"Layer {depth} has no head. {others}.")
+        if early_exit and (ensemble or depth < self.depth):
+            raise InputError("Early exit chooses its own layers. Drop the layer and the ensemble.")
+        heads, vote = self.headed_layers if ensemble else [depth], Ensemble(dtype="float32")
+
+        def answer(inputs: Tensor) -> tuple[Tensor, Tensor]:
+            votes = self.propagate(inputs, depth, heads)[1]
+            return vote(votes), ops.full(ops.shape(inputs)[:1], depth, "int32")
+
+        return self.exit_early if early_exit else answer
+
+    def checked_layer(self, layer: int | None) -> int:
+        """This layer's number, or by default the last's."""
         if layer is not None and not 1 <= layer <= self.depth:
             raise InputError(f"There is no layer {layer}. Choose one from 1 to {self.depth}.")
         return layer or self.depth
-
-    def _batched(
-        self, function: Callable[[Tensor], Tensor], images: Pictures, batch_size: int
-    ) -> np.ndarray:
-        if not len(images):
-            blank = np.zeros((1, *self.preprocessing.view.shape), np.uint8)
-            return self._batched(function, blank, 1)[:0]
-        results = []
-        for start in range(0, len(images), batch_size):
-            chunk = images[start : start + batch_size]
-            parts = [np.asarray(x)[None] for x in chunk] if isinstance(chunk, Sequence) else [chunk]
-            inputs = ops.concatenate([self.preprocessing(checked_pixels(part)) for part in parts])
-            results.append(ops.convert_to_numpy(function(inputs)))
-        return np.concatenate(results)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
@@ -178,6 +220,7 @@ class Stack(keras.Model):
             "heads": serialize(list(self.heads)),
             "class_names": list(self.class_names),
             "feature_grid": self.feature_grid,
+            "exit_thresholds": {str(n): level for n, level in self.exit_thresholds.items()},
         }
 
     @classmethod
@@ -185,13 +228,3 @@ class Stack(keras.Model):
         parts = ("preprocessing", "blocks", "heads")
         deserialize = keras.saving.deserialize_keras_object
         return cls(**config | {part: deserialize(config[part], custom_objects) for part in parts})
-
-
-def checked_pixels(images: Any) -> np.ndarray:
-    images = np.asarray(images)
-    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] not in (1, 3):
-        raise InputError(
-            "Expected uint8 pictures of shape (N, H, W, 1 or 3), with values from 0 to 255; "
-            f"got {images.dtype} of shape {images.shape}."
-        )
-    return images

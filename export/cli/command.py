@@ -45,7 +45,8 @@ def parse(kind: type[S], arguments: Sequence[str]) -> S:
         define = flags.DEFINE_bool if each.kind is bool and not each.many else flags.DEFINE_string
         define(name, None, each.about.help, flag_values=values)
     files, direct = _take_flagfiles(arguments)
-    expanded = [argument for file in files for argument in flagfile.read(file)]
+    valued = [name for name, each in kind.flags().items() if each.kind is not bool]
+    expanded = [argument for file in files for argument in flagfile.read(file, valued)]
     # A list of booleans still works as a plain switch.
     lists = [name for name, each in kind.flags().items() if each.kind is bool and each.many]
     switches = {f"--{no}{n}": f"--{n}={not no}" for n in lists for no in ("", "no")}
@@ -66,7 +67,7 @@ def usage(kind: type[Settings], description: str) -> str:
     lines = [description.strip(), "", "  --flagfile=FILE", "      Read flags from a file."]
     for group in kind.__mro__[: kind.__mro__.index(Settings)]:
         inherited = {name for base in group.__bases__ for name in base.flags()}  # type: ignore[attr-defined]
-        names = [name for name in group.flags() if name not in inherited]  # type: ignore[attr-defined]
+        names = [n for n in group.flags() if n in kind.flags() and n not in inherited]  # type: ignore[attr-defined]
         lines += ["", (group.__doc__ or "").splitlines()[0]] if names else []
         for each in (kind.flags()[name] for name in names):
             choices = f" One of: {', '.join(each.choices)}." if each.choices else ""

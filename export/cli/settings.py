@@ -117,10 +117,15 @@ class Settings:
         return dataclasses.field(default=default, metadata={"about": cls.flags()[name].about})
 
     @classmethod
+    def withheld(cls, name: str) -> Any:
+        """One of this class's flags, for a subclass that keeps it at its default."""
+        return dataclasses.field(default=cls.flags()[name].default, init=False)
+
+    @classmethod
     @functools.cache
     def flags(cls) -> dict[str, Flag]:
         flags = {}
-        for field in dataclasses.fields(cls):
+        for field in filter(lambda field: field.init, dataclasses.fields(cls)):
             kind: Any = field.type
             optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
             kind = typing.get_args(kind)[0] if optional else kind

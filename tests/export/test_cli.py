@@ -79,9 +79,7 @@ def test_bundled_configs_are_found_from_any_folder(tmp_path, monkeypatch):
     assert (settings.experiment, settings.image_size) == ("vgg11_end_to_end", (224, 224))
 
 
-@pytest.mark.parametrize(
-    "module", ["trainers.greedy", "trainers.cdbn", "trainers.generate", "trainers.probe", "export"]
-)
+@pytest.mark.parametrize("module", helpers.COMMANDS)
 @pytest.mark.parametrize(("flag", "status"), [("--help", 0), ("--nonsense", 2)])
 def test_help_and_flag_errors_do_not_wait_for_tensorflow(module, flag, status):
     actual, output, errors = helpers.finish(helpers.start("-X", "importtime", "-m", module, flag))

@@ -1,10 +1,13 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 import zoo
-from export import publish
+from export import publish, signatures
+from export.__main__ import ExportSettings, export
 from export.session import served
 from tests import helpers
 
@@ -13,7 +16,7 @@ IMAGES, _ = helpers.bars(4, side=17, channels=3)
 
 @pytest.fixture(scope="module")
 def stack():
-    return helpers.random_stack(crop_fraction=0.9)
+    return helpers.random_stack(crop_fraction=0.9).with_exits({1: 0.5})
 
 
 @pytest.fixture(scope="module")
@@ -48,33 +51,53 @@ def test_a_request_mixes_sizes_and_channels(stack, folder):
     np.testing.assert_allclose(grey["probabilities"], expected[2:], atol=1e-5)
 
 
-def test_a_layer_holds_its_own_weights_once_and_only_ops_that_serving_runs(stack, folder):
-    version = folder / "layer_2/1"
-    stored = tf.train.list_variables(str(version / "variables/variables"))
-    count = sum(np.prod(shape) for name, shape in stored if "OBJECT_GRAPH" not in name)
-    assert count == stack.up_to(2, heads=[2]).frozen().count_params()
-    model = saved_model_pb2.SavedModel.FromString((version / "saved_model.pb").read_bytes())
-    graph = model.meta_graphs[0]
-    assert not [op.name for op in graph.meta_info_def.stripped_op_list.op if "PyFunc" in op.name]
-    assert not any(f.attr["_XlaMustCompile"].b for f in graph.graph_def.library.function)
-    assert all(path.stat().st_mode & 0o044 for path in [version, *version.rglob("*")])
+@pytest.mark.parametrize(
+    ("name", "layer", "heads"),
+    [("layer_1", 1, [1]), ("layer_2", 2, [2]), ("ensemble", 3, None), ("early_exit", 3, [1, 3])],
+)
+def test_every_kind_is_fit_to_serve_and_holds_only_its_own_weights(
+    stack, folder, name, layer, heads
+):
+    count = helpers.check_servable(folder / name / "1")
+    assert count == stack.up_to(layer, heads).frozen().count_params()
 
 
 def test_a_layer_loads_with_tensorflow_alone(stack, folder):
-    model = tf.saved_model.load(str(folder / "layer_1/1"))
-    features = model.signatures["pixels"](images=tf.constant(IMAGES))["features"]
-    np.testing.assert_allclose(features, stack.features(IMAGES, 1), atol=1e-5)
+    program = (
+        "import sys, tensorflow as tf; sys.modules['zoo'] = None; "
+        "model = tf.saved_model.load(sys.argv[1]); "
+        "found = model.signatures['pixels'](images=tf.ones((1, 7, 9, 1), 'uint8')); "
+        "print(*found['features'][0].numpy())"
+    )
+    _, output, _ = helpers.finish(helpers.start("-c", program, folder / "layer_1/1"))
+    expected = stack.features(np.ones((1, 7, 9, 1), np.uint8), 1)[0]
+    np.testing.assert_allclose(np.array(output.split(), float), expected, atol=1e-5)
 
 
-def test_the_serving_config_escapes_its_paths(folder):
-    lines = (folder / "models.config").read_text().splitlines()
-    assert [line.split('"')[1] for line in lines[1:-1]] == [
-        "layer_1",
-        "layer_2",
-        "layer_3",
-        "ensemble",
-    ]
-    assert r"my \"models\" \303\251" in lines[1]
+def test_a_layer_stays_frozen_inside_a_users_model(stack, folder):
+    pictures = keras.Input(IMAGES.shape[1:], dtype="uint8")
+    features = keras.layers.TFSMLayer(str(folder / "layer_2/1"), "features", trainable=False)(
+        pictures
+    )["features"]
+    model = keras.Model(pictures, keras.layers.Dense(1)(features))
+    model.compile("sgd", "mse")
+    losses = model.fit(IMAGES, np.ones(4), epochs=3, verbose=0).history["loss"]
+    assert losses[-1] < losses[0] and len(model.trainable_weights) == 2
+    found = keras.Model(pictures, features).predict(IMAGES, verbose=0)
+    np.testing.assert_allclose(found, stack.features(IMAGES, 2), atol=1e-5)
+
+
+def test_the_serving_config_names_every_model_under_the_root_asked_for(stack, folder, tmp_path):
+    def paths():
+        config = text_format.Parse((folder / "models.config").read_text(), ModelServerConfig())
+        return {each.name: each.base_path for each in config.model_config_list.config}
+
+    names = ["layer_1", "layer_2", "layer_3", "ensemble", "early_exit"]
+    assert paths() == {name: str(folder / name) for name in names}
+    stack.save(tmp_path / "stack.keras")
+    export(ExportSettings(model=tmp_path, output=folder, serving_root="/models/"))
+    assert paths() == {name: f"/models/{name}" for name in names}
+    assert not list(folder.glob("*/2"))
 
 
 def test_only_a_changed_model_gets_a_new_version(stack, tmp_path):
@@ -89,9 +112,9 @@ def test_only_a_changed_model_gets_a_new_version(stack, tmp_path):
 
 
 def test_an_export_that_fails_its_check_is_never_published(stack, tmp_path, monkeypatch):
-    other = helpers.scramble(helpers.random_stack(), seed=1).up_to(1)
-    write = publish.write_saved_model
-    monkeypatch.setattr(publish, "write_saved_model", lambda _, folder: write(other, folder))
+    other = signatures.layer_endpoints(helpers.scramble(helpers.random_stack(), seed=1).up_to(1))
+    write = signatures.write_saved_model
+    monkeypatch.setattr(signatures, "write_saved_model", lambda _, folder: write(other, folder))
     with pytest.raises(RuntimeError, match="does not give the features"):
         publish.publish_layer(stack, 1, tmp_path)
     assert not list((tmp_path / "layer_1").iterdir())

@@ -15,7 +15,7 @@ from trainers import cdbn
 from trainers.drawing.painting import hidden_part
 from trainers.generate import generate
 from trainers.loop import steppers
-from trainers.loop.stage import Plan
+from trainers.loop.trainee import Plan
 from trainers.methods.contrastive import ContrastiveStage, Recipe
 from trainers.settings import BeliefSettings, GenerateSettings
 

@@ -6,8 +6,10 @@ import pytest
 import zoo
 from export.cli import command
 from tests import helpers
+from trainers import settings
+from trainers.loop.optimizers import SETS
 from trainers.methods.networks import architecture_of
-from trainers.settings import BeliefSettings, GreedySettings, greedy
+from trainers.settings import GreedySettings, greedy, optimizer
 from zoo.architecture import INITIALIZATIONS
 from zoo.layers.block import DOWNSAMPLINGS
 
@@ -18,13 +20,13 @@ def parsed(config, *flags):
 
 def shapes_only(config):
     """The config's stack, without the gigabytes of its weights."""
-    settings = parsed(config)
-    size, classes = (settings.image_size, 1000) if settings.image_size else ((32, 32), 10)
+    flags = parsed(config)
+    size, classes = (flags.image_size, 1000) if flags.image_size else ((32, 32), 10)
     with keras.StatelessScope(initialize_variables=False):
         preprocessing = zoo.layers.Preprocessing(size, [0] * 3, [1] * 3)
         stack = zoo.Stack(preprocessing, class_names=[""] * classes)
-        for index in range(settings.depth):
-            stack = architecture_of(settings).extend(stack, index)
+        for index in range(flags.depth):
+            stack = architecture_of(flags).extend(stack, index)
     return stack
 
 
@@ -61,10 +63,11 @@ def test_vgg11_has_the_parameters_of_the_standard_one_with_batch_norm(config):
 @pytest.mark.parametrize("path", sorted(helpers.ROOT.glob("configs/*.cfg")), ids=lambda p: p.stem)
 def test_a_config_opens_with_its_own_command(path):
     _, _, _, module, flagfile, *_ = path.read_text().splitlines()[1].split()
-    kind = {"trainers.greedy": GreedySettings, "trainers.cdbn": BeliefSettings}[module]
+    kind = next(each for each in vars(settings).values() if getattr(each, "trainer", "") == module)
     assert command.parse(kind, [flagfile]).experiment == path.stem
 
 
 def test_the_flags_offer_what_the_zoo_has():
     assert typing.get_args(greedy.Downsampling) == DOWNSAMPLINGS
+    assert typing.get_args(optimizer.Constraint) == (*SETS, "none")
     assert GreedySettings.flags()["initialization"].choices == tuple(INITIALIZATIONS)

@@ -31,8 +31,10 @@ def test_the_svm_is_scikit_learns_with_or_without_the_whole_kernel(largest, monk
     monkeypatch.setattr(svm, "_FIRST_EXAMPLES", 3)
     features, labels = make_blobs(400, centers=4, cluster_std=3, random_state=0)
     train, test = classifiers.scaled(*(Examples(features[i::2], labels[i::2] * 3) for i in (0, 1)))
-    expected = OneVsRestClassifier(SVC(C=10)).fit(*train).predict(test.features)
-    np.testing.assert_array_equal(svm.GaussianSVM(10).fit(*train).predict(test.features), expected)
+    machines = svm.GaussianSVM(10), OneVsRestClassifier(SVC(C=10))
+    ours, theirs = (each.fit(*train).decision_function(test.features) for each in machines)
+    np.testing.assert_allclose(ours, theirs, atol=0.03)
+    np.testing.assert_array_equal(machines[0].predict(test.features), 3 * ours.argmax(1))
 
 
 def test_every_layer_is_probed_written_and_plotted(tiny_npz, tmp_path):

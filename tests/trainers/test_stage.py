@@ -10,7 +10,7 @@ from scipy.special import softmax
 from sklearn.metrics import top_k_accuracy_score
 
 from trainers.loop.evaluation import accuracy
-from trainers.loop.stage import Plan
+from trainers.loop.trainee import Plan
 from trainers.loop.working_copy import balanced
 from trainers.methods.supervised import SupervisedStage
 from trainers.settings import GreedySettings

@@ -5,7 +5,15 @@ from scipy.signal import correlate
 
 import zoo
 from tests import helpers
-from zoo.layers import AuxiliaryHead, BatchNorm, Ensemble, GreedyBlock, Preprocessing, clone
+from zoo.layers import (
+    AuxiliaryHead,
+    BatchNorm,
+    Ensemble,
+    GreedyBlock,
+    Preprocessing,
+    clone,
+    convolution,
+)
 from zoo.layers.block import DOWNSAMPLINGS
 
 MAPS = np.random.default_rng(0).normal(size=(5, 7, 6, 3)).astype("float32")
@@ -18,6 +26,9 @@ LAYERS = {
     "ProbabilisticMaxPooling": lambda: zoo.layers.ProbabilisticMaxPooling(3),
     "RBM": lambda: zoo.layers.RBM(4, sigma=2.0),
     "GreedyBlock": lambda: GreedyBlock(4, "invertible", use_bias=True),
+    "DCGAN": lambda: zoo.layers.DCGAN(4, 3, seed=1),
+    "DenseBlock": lambda: zoo.layers.DenseBlock(4),
+    "ResidualUnit": lambda: zoo.layers.ResidualUnit(4, True, activate_output=True),
     "Preprocessing": lambda: Preprocessing((4, 4), [0.5], [0.2], 0.8),
 }
 
@@ -45,7 +56,8 @@ def test_a_bfloat16_clone_agrees_and_keeps_float32_weights(name):
     layer = built(LAYERS[name]())
     copy = clone(layer, "mixed_bfloat16")
     helpers.assert_same_weights(layer, copy) if layer.weights else None
-    assert {part.compute_dtype for part in copy._flatten_layers()} == {"bfloat16"}
+    parts = [each for each in copy._flatten_layers() if type(each) is not keras.layers.InputLayer]
+    assert {part.compute_dtype for part in parts} == {"bfloat16"}
     np.testing.assert_allclose(keras.ops.cast(copy(MAPS), "float32"), layer(MAPS), atol=0.06)
 
 
@@ -99,3 +111,17 @@ def test_a_frozen_head_agrees():
 def test_the_ensemble_doubles_the_weight_with_each_layer():
     votes = list(np.eye(3, dtype="float32")[:, None])
     np.testing.assert_allclose(Ensemble()(votes), [[1 / 7, 2 / 7, 4 / 7]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (2, 5), (4, 4)])
+def test_the_gradients_by_taps_are_the_convolutions(sides, monkeypatch):
+    monkeypatch.setattr(convolution, "_WORTHWHILE", 0)
+    rng = np.random.default_rng(0)
+    shapes = (2, *sides, 3), (3, 3, 3, 4), (2, *sides, 4)
+    maps, kernel, slopes = (keras.ops.array(rng.normal(size=s), "float32") for s in shapes)
+    ours, theirs = (
+        keras.ops.grad(lambda *both, c=conv: c(*both, 1, "same") * slopes, (0, 1))(maps, kernel)
+        for conv in (convolution.trained_convolution, keras.ops.conv)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-5)

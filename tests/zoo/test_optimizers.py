@@ -4,8 +4,8 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from zoo.constraints.singular import orthogonalize
 from zoo.optimizers import OrthogonalSGD, Triangle
-from zoo.optimizers.orthogonal import orthogonalize
 
 
 def by_svd(matrix):

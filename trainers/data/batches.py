@@ -5,6 +5,7 @@ noise, and then reads only its own `share`.
 """
 
 import dataclasses
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ from zoo.types import Tensor
 
 PICTURES_AT_ONCE = 8 * (os.cpu_count() or 1)
 BATCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
+# A call from tf.data into Python costs as much as a small step, so each plans many.
+_ROWS_AT_ONCE = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +47,14 @@ class TrainingBatches:
     def dataset(self, steps: range, share: slice = slice(None)) -> tf.data.Dataset:
         count = len(range(self.size)[share])
         example = next(self._plan(range(1), share))
-        plan = tf.data.Dataset.from_generator(
-            lambda: self._plan(steps, share),
-            output_signature=tuple(tf.TensorSpec(part.shape, part.dtype) for part in example),
-        )
+
+        def chunks() -> Iterator[tuple[np.ndarray, ...]]:
+            planned = self._plan(steps, share)
+            while chunk := list(itertools.islice(planned, math.ceil(_ROWS_AT_ONCE / self.size))):
+                yield tuple(map(np.stack, zip(*chunk, strict=True)))
+
+        parts = tuple(tf.TensorSpec((None, *part.shape), part.dtype) for part in example)
+        plan = tf.data.Dataset.from_generator(chunks, output_signature=parts).unbatch()
         return bounded((self._cropped if self.settings.random_crop else self._shifted)(plan, count))
 
     def _shifted(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
@@ -103,6 +110,12 @@ def evaluation_batches(
     positions %= len(split)
     plan = tf.data.Dataset.from_tensor_slices((split.rows[positions], split.labels[positions]))
     return bounded(_views(plan, split.reader, view, positions.shape[1]))
+
+
+def views_of(split: Split, view: View, positions: np.ndarray) -> np.ndarray:
+    """The views of a few of a split's pictures, in this order."""
+    few = Split(split.reader, split.rows[positions], split.labels[positions])
+    return next(iter(evaluation_batches(few, view, len(few))))[0].numpy()
 
 
 def _items(plan: tf.data.Dataset, reader: Reader) -> tf.data.Dataset:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.data.readers import Reader
+from trainers.data.splits import Split
 from zoo.types import Tensor
 
 
@@ -19,6 +20,7 @@ class Cache(Reader):
         self.shape = shape
         self.viewed = shape is not None
         self.boxed = shape is None
+        self.origin: Split | None = None
         self._places: list[tuple[int, ...]] = []
 
     def extend(self, pictures: np.ndarray) -> None:
@@ -27,6 +29,10 @@ class Cache(Reader):
             self._places += [(start + n * p.size, *p.shape) for n, p in enumerate(pictures)]
         self.file.write(pictures.data)
         self.file.flush()
+
+    def name(self, row: int) -> str:
+        assert self.origin is not None, "Its pictures are named once they are all in."
+        return self.origin.reader.name(self.origin.rows[row])
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         assert self.shape is not None, "Whole pictures are read by `crop_items`."

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from trainers import console
+from export.cli import console
 from trainers.data import crops
 from trainers.data.batches import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded
 from trainers.data.cache import Cache
@@ -60,7 +60,8 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
             room -= size
             cache = Cache(tempfile.TemporaryFile(dir=folder), None if whole else view.shape)  # noqa: SIM115
             found = _decode(split, name, view, whole, cache)
-            kept = Split.whole(cache, split.labels[found[:, 0]])
+            cache.origin = split.take(found[:, 0])
+            kept = Split.whole(cache, cache.origin.labels)
         else:
             key = digest(data.identity, split.rows, split.reader.name(0), view, whole)
             decode = functools.partial(_decode, split, name, view, whole, None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trainers import console
+from export.cli import console
 from trainers.data.readers import Files
 from trainers.data.splits import Data, Split, digest
 from zoo import InputError

@@ -6,7 +6,7 @@ import hashlib
 
 import numpy as np
 
-from trainers import console
+from export.cli import console
 from trainers.data.readers import Reader
 from trainers.settings import DataSettings
 from zoo import InputError

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from trainers import console
+from export.cli import console
 from trainers.data.memo import remembered
 from trainers.data.readers import Records
 from trainers.data.splits import Data, Split, digest

@@ -1,20 +1,22 @@
 """What `trainers.generate` does: from files, or from nothing, to a folder of pictures."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 import zoo
-from trainers import console
-from trainers.data.readers import Files
+from export.cli import console
 from trainers.drawing import tiles
 from trainers.settings import GenerateSettings
-from zoo import InputError
+from zoo import InputError, Stack
+from zoo.inpainting import gan_of
 from zoo.pictures import files
+from zoo.pictures.reading import read_picture, stream_views
 from zoo.pictures.view import View
 
-_BATCH, _ON_SHEET = 64, 12
+_BATCH, ON_SHEET = 64, 12
 _ENDING = ".completed.png"
 
 
@@ -29,40 +31,36 @@ def hidden_part(name: str, view: View) -> np.ndarray:
 def sheet(originals: np.ndarray, hidden: np.ndarray, *results: np.ndarray) -> np.ndarray:
     """Rows of the first few pictures: whole, with the hidden part grey, and each result."""
     masked = np.where(hidden[..., None], np.uint8(128), originals)
-    return np.concatenate([row[:_ON_SHEET] for row in (originals, masked, *results)])
+    return np.concatenate([row[:ON_SHEET] for row in (originals, masked, *results)])
 
 
 def complete_files(settings: GenerateSettings) -> None:
-    stack, source, output = (
-        zoo.load(settings.model),
-        Path(settings.images or ""),
-        Path(settings.output),
-    )
-    view = stack.preprocessing.view
+    stack, source = zoo.load(settings.model), Path(settings.images or "")
+    view, output = stack.preprocessing.view, Path(settings.output)
     root = source if source.is_dir() else source.parent
-    paths = list(files.find(source)) if source.is_dir() else [str(source)]
-    paths = [path for path in paths if not path.endswith(_ENDING)]
+    paths = [path for path in files.listed([source]) if not path.endswith(_ENDING)]
     hidden = _mask(settings.mask, view) if settings.mask else hidden_part(settings.hide, view)
-    seed = settings.seed if settings.inference == "gibbs" else None
-    done = 0
+    fill, done = _filler(stack.for_views(), settings), 0
     with console.Progress("Completing", len(paths)) as progress:
-        for start in range(0, len(paths), _BATCH):
-            batch = {path: _view(path, view) for path in paths[start : start + _BATCH]}
-            readable = {path: picture for path, picture in batch.items() if picture is not None}
-            progress.advance(len(batch))
-            if not readable:
-                continue
-            originals = np.stack(list(readable.values()))
-            results = zoo.complete(stack, originals, hidden, settings.sweeps, seed)
-            for path, result in zip(readable, results, strict=True):
+        for batch, originals in stream_views(paths, view, _BATCH, console.skip):
+            results = fill(originals, hidden)
+            for path, result in zip(batch, results, strict=True):
                 tiles.write(result, output / f"{Path(path).relative_to(root)}{_ENDING}")
             if not done:
-                columns = min(_ON_SHEET, len(results))
+                columns = min(ON_SHEET, len(results))
                 tiles.save(sheet(originals, hidden, results), output / "sheet.png", columns)
             done += len(results)
+            progress.advance(len(results))
     if not done:
         raise InputError(f"--images={source} has no picture that can be read. Check the path.")
     console.say(f"Completed {done:,} of {len(paths):,} pictures in {output}; see sheet.png there.")
+
+
+def _filler(stack: Stack, settings: GenerateSettings) -> Callable[..., np.ndarray]:
+    if gan_of(stack):
+        return functools.partial(zoo.inpaint, stack, steps=settings.search_steps)
+    seed = settings.seed if settings.inference == "gibbs" else None
+    return functools.partial(zoo.complete, stack, sweeps=settings.sweeps, seed=seed)
 
 
 def write_samples(settings: GenerateSettings) -> None:
@@ -80,17 +78,5 @@ def write_samples(settings: GenerateSettings) -> None:
     console.say(f"Drew {settings.samples:,} pictures in {output}; see sheet.png there.")
 
 
-def _view(path: str, view: View) -> np.ndarray | None:
-    reader = Files([path])
-    try:
-        return view.of(reader.picture(reader.fetch(np.zeros(1, int))[0])[None])[0].numpy()
-    except tf.errors.InvalidArgumentError:
-        console.say(f"Skipping {path}: it cannot be read as a picture.")
-        return None
-
-
 def _mask(path: str, view: View) -> np.ndarray:
-    picture = _view(path, view)
-    if picture is None:
-        raise InputError(f"--mask={path} is no picture. Give one that is white where hidden.")
-    return picture.mean(-1) > 127
+    return np.mean(view.of(read_picture(path)[None])[0], axis=-1) > 127

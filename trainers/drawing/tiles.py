@@ -8,7 +8,7 @@ from PIL import Image
 
 from zoo import storage
 
-_SMALLEST_SIDE, _GAP = 56, 2
+_SMALLEST_SIDE = 56
 
 
 def signed(pictures: np.ndarray) -> np.ndarray:
@@ -18,17 +18,26 @@ def signed(pictures: np.ndarray) -> np.ndarray:
 
 
 def save(pictures: np.ndarray, path: Path, columns: int | None = None) -> None:
-    """Write uint8 pictures (N, H, W, C) row by row, enlarged if they are tiny."""
+    write(sheet(pictures, columns), path)
+
+
+def sheet(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
+    """Lay out uint8 pictures (N, H, W, C) row by row, enlarged if they are tiny."""
     zoom = math.ceil(_SMALLEST_SIDE / max(pictures.shape[1:3]))
     pictures = pictures.repeat(zoom, axis=1).repeat(zoom, axis=2)
     columns = columns or math.ceil(math.sqrt(2 * len(pictures)))
-    margins = [(0, -len(pictures) % columns), (0, _GAP), (0, _GAP), (0, 0)]
+    gap = max(2, zoom // 3)
+    margins = [(0, -len(pictures) % columns), (0, gap), (0, gap), (0, 0)]
     padded = np.pad(pictures, margins, constant_values=255)
     _, height, width, channels = padded.shape
     rows = padded.reshape(-1, columns, height, width, channels).swapaxes(1, 2)
-    write(rows.reshape(-1, columns * width, channels)[:-_GAP, :-_GAP], path)
+    return rows.reshape(-1, columns * width, channels)[:-gap, :-gap]
 
 
 def write(picture: np.ndarray, path: Path) -> None:
     with storage.replacing(path) as draft:
-        Image.fromarray(picture[..., 0] if picture.shape[-1] == 1 else picture).save(draft)
+        image(picture).save(draft)
+
+
+def image(picture: np.ndarray) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)

@@ -7,14 +7,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from trainers import console
+from export.cli import console
 from trainers.data.batches import TrainingBatches
 from trainers.loop import checkpoint, interrupts
 from trainers.loop.checkpoint import Position
 from trainers.loop.evaluation import Predictor, accuracy
 from trainers.loop.setup import Setup
-from trainers.loop.stage import Method, Plan
+from trainers.loop.stage import Method
 from trainers.loop.steppers import Stepper
+from trainers.loop.trainee import Plan
 from trainers.loop.working_copy import WorkingCopy
 from trainers.settings import at_layer
 from zoo import InputError, Stack
@@ -26,7 +27,7 @@ _SECONDS_BETWEEN_LOOKS, _WORKER_STEPS_BETWEEN_LOOKS = 0.5, 10
 def epochs_of(setup: Setup, position: Position) -> float:
     """Layers that train side by side take the largest of their numbers of epochs."""
     layers = range(position.start, position.stop)
-    return max(at_layer(setup.settings.epochs or (), layer) for layer in layers)
+    return max(at_layer(setup.settings.epochs, layer) for layer in layers)
 
 
 class Fit:
@@ -38,7 +39,7 @@ class Fit:
     def __init__(
         self, setup: Setup, method: Method, stack: Stack, sizes: Sequence[int], position: Position
     ) -> None:
-        self.setup, self.position = setup, position
+        self.setup, self.method, self.position = setup, method, position
         settings, machine, data = setup.settings, setup.machine, setup.data
         earlier = sum(map(math.ceil, settings.deciding("epochs", position.start)))
         self.batches = TrainingBatches(
@@ -73,7 +74,10 @@ class Fit:
                 self._loop(stepper, signals)
         self.copy.write_back()
         stages = zip(self.copy.top_layers, self.copy.stages, position.curves, strict=True)
-        return {layer: stage.findings() | {"curve": curve} for layer, stage, curve in stages}
+        return {
+            layer: stage.findings() | stage.bounds() | {"curve": curve}
+            for layer, stage, curve in stages
+        }
 
     def _loop(self, stepper: Stepper, signals: list[int]) -> None:
         position, plan, machine = self.position, self.plan, self.setup.machine
@@ -132,10 +136,16 @@ class Fit:
         return {name: total / examples for name, total in self.position.sums[stage].items()}
 
     def _end_epoch(self) -> None:
-        position, validator = self.position, self.validator
+        position, validator, validation = self.position, self.validator, self.setup.data.validation
         predictions = validator.probabilities() if validator else {}
         for stage, layer in enumerate(self.copy.top_layers):
-            point = self._means(stage)
+            bounds = self.copy.stages[stage].bounds()
+            for name, measures in bounds.pop("bounds", {}).items():
+                self.setup.run.log(f"bounds/{name}", measures, position.step)
+            point = self._means(stage) | bounds
+            if validation and layer == self.copy.stack.depth:
+                scores = self.method.scores(self.copy.stack, validation, self.setup.data.train)
+                point |= {f"validation_{name}": score for name, score in scores.items()}
             if validator and layer in predictions:
                 point["validation_accuracy"] = accuracy(predictions[layer], validator.labels)
             self.setup.run.log(f"layer_{layer}", point, position.step)

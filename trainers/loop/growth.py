@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from export import publish
-from trainers import console
+from export.cli import console
+from export.serving import write_models_config
 from trainers.data import sources
+from trainers.data.splits import Split
 from trainers.loop import summary
 from trainers.loop.checkpoint import Position
 from trainers.loop.evaluation import Predictor, accuracy
@@ -17,8 +19,10 @@ from trainers.loop.machine import Machine
 from trainers.loop.run_directory import RunDirectory
 from trainers.loop.setup import Setup, set_up
 from trainers.loop.stage import Method
+from trainers.report.page import write_report
 from trainers.settings import LayerwiseSettings
-from zoo import InputError, Stack
+from zoo import InputError, Stack, early_exit
+from zoo.costs import total_multiply_adds
 from zoo.layers import Ensemble, clone
 
 
@@ -78,7 +82,10 @@ class _Growth:
         """Train the next layers, and commit them."""
         stack, sizes = self.method.extend(self.stack, range(position.start, position.stop))
         results = Fit(self.setup, self.method, stack, sizes, position).run()
-        self.stack = stack
+        data = self.setup.data
+        self.stack = stack = self.method.finished(stack, results[stack.depth])
+        if data.test:
+            results[stack.depth] |= self.method.scores(stack, data.test, data.train)
         new = range(len(self.rows) + 1, stack.depth + 1)
         self._predict([layer for layer in stack.headed_layers if layer in new])
         rows = [self._row(layer, position, results.get(layer, {"curve": []})) for layer in new]
@@ -87,9 +94,10 @@ class _Growth:
             for layer in new:
                 publish.publish_layer(stack, layer, self.run.export)
             names = [f"layer_{layer}" for layer in range(1, stack.depth + 1)]
-            publish.write_models_config(self.run.export, names)
+            write_models_config(self.run.export, names, self.setup.settings.serving_root)
         self.rows += rows
-        self.run.metrics.pop("ensemble", None)
+        for outdated in ("ensemble", "early_exit"):
+            self.run.metrics.pop(outdated, None)
         self.run.write_metrics()
         self.run.drop_checkpoint()
         for row in rows:
@@ -98,16 +106,19 @@ class _Growth:
                 self.run.log("depth", {"test_accuracy": row["accuracy"]}, row["layer"])
 
     def _predict(self, heads: list[int]) -> None:
-        """Run these heads on the test split, in float32 and folded, exactly as they export."""
-        machine, test = self.setup.machine, self.setup.data.test
-        if heads and test:
-            stack = self.stack.up_to(max(heads), heads).frozen()
-            if machine.replicas > 1:
-                with machine.scope():
-                    stack = clone(stack)
-            # Half a batch in float32 needs no more memory than training in half precision did.
-            predictor = Predictor(machine, stack, heads, test, self.setup.batch_size // 2)
-            self.predictions |= predictor.probabilities()
+        if missing := [layer for layer in heads if layer not in self.predictions]:
+            self.predictions |= self._probabilities(missing, self.setup.data.test)
+
+    def _probabilities(self, heads: list[int], split: Split | None) -> dict[int, np.ndarray]:
+        """Run these heads in float32 and folded, exactly as they export."""
+        if not split:
+            return {}
+        machine, stack = self.setup.machine, self.stack.up_to(max(heads), heads).frozen()
+        if machine.replicas > 1:
+            with machine.scope():
+                stack = clone(stack)
+        # Half a batch in float32 needs no more memory than training in half precision did.
+        return Predictor(machine, stack, heads, split, self.setup.batch_size // 2).probabilities()
 
     def _scores(self, probabilities: np.ndarray | None) -> dict[str, float | None]:
         test = self.setup.data.test
@@ -127,22 +138,43 @@ class _Growth:
             "seconds": 0 if base else position.seconds / (position.stop - position.start),
             "epochs": 0 if base else epochs_of(self.setup, position),
             "parameters": exported.count_params(),
+            "flops": 2 * total_multiply_adds(exported),
             "map_shape": list(self.stack.map_shape(layer)[1:]),
             "base": base,
             **result,
         }
 
     def finish(self) -> None:
-        """Score the ensemble, export whatever is missing, and show the table."""
-        heads = self.stack.headed_layers
-        if heads and "ensemble" not in self.run.metrics:
-            self._predict([layer for layer in heads if layer not in self.predictions])
+        """Score the ensemble and early exit, export whatever is missing, and report."""
+        heads, metrics, run = self.stack.headed_layers, self.run.metrics, self.run
+        self._predict(heads)
+        if self.predictions:
             vote = Ensemble(dtype="float32")([self.predictions[layer] for layer in heads])
-            self.run.metrics["ensemble"] = self._scores(vote.numpy())
-        if self.run.writer:
-            publish.publish_stack(self.stack, self.run.export)
-        self.run.write_metrics()
-        summary.show(self.run.metrics, top5=len(self.stack.class_names) > 10)
-        if self.run.writer:
-            self.method.illustrate(self.stack, self.run.path)
-        console.say(f"Run and SavedModels: {self.run.path}")
+            metrics["ensemble"] = self._scores(vote.numpy())
+        self._fit_exits()
+        run.write_metrics()
+        summary.show(metrics, top5=len(self.stack.class_names) > 10)
+        if run.writer:
+            publish.publish_stack(self.stack, run.export, self.setup.settings.serving_root)
+            pictures = self.method.illustrate(self.stack, self.setup.data, run.path)
+            write_report(self.setup, self.stack, self.predictions.get(self.stack.depth), pictures)
+        console.say(f"Report: {run.path / 'report.html'}\nSavedModels: {run.export}")
+
+    def _fit_exits(self) -> None:
+        heads, validation = self.stack.headed_layers, self.setup.data.validation
+        self.run.metrics.pop("early_exit", None)
+        if len(heads) < 2 or heads[-1] < self.stack.depth or not validation:
+            return
+        unseen, tolerance = self._probabilities(heads, validation), self.method.exit_tolerance
+        thresholds = early_exit.fit_thresholds(self.stack, unseen, validation.labels, tolerance)
+        if thresholds != self.stack.exit_thresholds:
+            self.stack = self.stack.with_exits(thresholds)
+            self.run.write_stack(self.stack)
+        answers, exits, arithmetic = early_exit.outcome(self.stack, self.predictions or unseen)
+        self.run.metrics["early_exit"] = self._scores(answers) | {
+            "arithmetic": arithmetic,
+            "exits": [
+                {"layer": n, "threshold": thresholds.get(n), "share": float(np.mean(exits == n))}
+                for n in (*thresholds, self.stack.depth)
+            ],
+        }

@@ -1,14 +1,29 @@
 """From flags to a Keras optimizer."""
 
 import dataclasses
-from typing import TypeVar
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import keras
 
-import zoo
 from trainers.settings import OptimizerSettings, at_layer
+from zoo import constraints, optimizers
+from zoo.layers import AuxiliaryHead
 
 S = TypeVar("S", bound=OptimizerSettings)
+
+SETS: dict[str, type[constraints.ConstraintSet]] = {
+    "frobenius": constraints.FrobeniusBall,
+    "nuclear": constraints.NuclearBall,
+    "l1": constraints.L1Ball,
+    "linf": constraints.LInfBall,
+    "group": constraints.GroupBall,
+    "k_sparse": constraints.KSparseBall,
+    "spectral": constraints.SpectralBall,
+    "grid_tv": constraints.GridTVBall,
+    "network_tv": constraints.NetworkTVBall,
+}
 
 
 def with_defaults(settings: S) -> S:
@@ -21,26 +36,58 @@ def with_defaults(settings: S) -> S:
     )
 
 
+def schedule(settings: OptimizerSettings, layer: int, steps: int, steps_per_epoch: int) -> Any:
+    peak = at_layer(with_defaults(settings).learning_rate, layer)
+    if not (drops := settings.rate_drops):
+        return optimizers.Triangle(peak, steps, settings.warmup)
+    return keras.optimizers.schedules.PiecewiseConstantDecay(
+        [epoch * steps_per_epoch - 1 for epoch in drops],
+        [peak * settings.rate_drop_factor**count for count in range(len(drops) + 1)],
+    )
+
+
 def make_optimizer(
-    settings: OptimizerSettings, layer: int, steps: int, steps_per_epoch: int
+    settings: OptimizerSettings, rate: Any, layers: Sequence[keras.Layer], first: int
 ) -> keras.optimizers.Optimizer:
-    settings = with_defaults(settings)
-    peak, momentum = at_layer(settings.learning_rate or (), layer), settings.momentum
+    """For blocks and then any head. `first` indexes per-layer flags for the first block."""
+    momentum = with_defaults(settings).momentum
     assert momentum is not None
-    if drops := settings.rate_drops:
-        rate = keras.optimizers.schedules.PiecewiseConstantDecay(
-            [epoch * steps_per_epoch - 1 for epoch in drops],
-            [peak * settings.rate_drop_factor**count for count in range(len(drops) + 1)],
-        )
-    else:
-        rate = zoo.optimizers.Triangle(peak, steps, settings.warmup)
     match settings.optimizer:
         case "orthogonal":
-            return zoo.optimizers.OrthogonalSGD(rate, momentum)
+            precision = "bfloat16" if layers[0].compute_dtype == "bfloat16" else "float32"
+            return optimizers.OrthogonalSGD(rate, momentum, precision=precision)
         case "sgd":
             return keras.optimizers.SGD(rate, momentum)
         case "adam":
             return keras.optimizers.Adam(rate, momentum)
+        case "frank_wolfe":
+            sets = _sets(settings, layers, first)
+            return optimizers.FrankWolfe(rate, sets, momentum, settings.constrain_vectors)
+        case "path_cg":
+            radius = at_layer(settings.radius or [None], first)
+            return optimizers.PathCG(layers, rate, radius, settings.expansion, momentum)
+        case "path_sgd":
+            return optimizers.PathSGD(layers, rate, momentum)
+
+
+def _sets(
+    settings: OptimizerSettings, layers: Sequence[keras.Layer], first: int
+) -> dict[str, constraints.ConstraintSet | None]:
+    @functools.cache  # Layers with the same flags share a set, which network_tv then spans.
+    def named(name: str, radius: float | None) -> constraints.ConstraintSet | None:
+        sized = settings.atom_size and name in ("group", "k_sparse")
+        options: dict[str, Any] = {"k": settings.atom_size} if sized else {}
+        return (
+            None if name == "none" else SETS[name](radius, expansion=settings.expansion, **options)
+        )
+
+    sets = {}
+    for index, layer in enumerate(layers, first):
+        head = isinstance(layer, AuxiliaryHead)
+        name = at_layer(settings.constraint or ["frobenius"], index - head)
+        radius = at_layer(settings.radius or [None], index - head)
+        sets[layer.name] = named(name, radius)
+    return sets
 
 
 def clear_momentum(optimizer: keras.optimizers.Optimizer) -> None:

@@ -146,7 +146,8 @@ class RunDirectory:
 
     def finished_stack(self) -> Stack | None:
         layers = len(self.metrics["layers"])
-        return zoo.load(self.path).up_to(layers) if layers else None
+        stack = zoo.load(self.path) if layers else None
+        return stack.up_to(layers) if stack and stack.depth > layers else stack
 
     def write_stack(self, stack: Stack) -> None:
         if self.writer:

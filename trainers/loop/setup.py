@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import zoo
-from trainers import console
+from export.cli import console
 from trainers.data import decoding, sources
 from trainers.data.batches import TrainingBatches
 from trainers.data.splits import Data, Split, digest
@@ -101,6 +102,8 @@ def _resolved(
     located = [name for name in ("data_dir", "manual_dir") if getattr(settings, name)]
     located += ["base"] if base and settings.base not in zoo.presets() else []
     located += ["dataset"] if sources.is_path(settings.dataset) else []
+    changes: dict[str, Any] = {n: str(Path(getattr(settings, n)).absolute()) for n in located}
+    changes |= {"base_layers": base.depth} if base else {}
     return dataclasses.replace(
         optimizers.with_defaults(settings),
         run_dir=str(run.path),
@@ -109,8 +112,7 @@ def _resolved(
         crop_fraction=view.crop_fraction,
         feature_grid=settings.feature_grid
         or (base.feature_grid if base else settings.default_grid),
-        base_layers=base.depth if base else None,
-        **{name: str(Path(getattr(settings, name)).absolute()) for name in located},  # type: ignore[arg-type]
+        **changes,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from trainers import console
+from export.cli import console
 
 # Key in a layer's metrics: its title, and how to write it.
 _SCORES: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -13,10 +13,16 @@ _SCORES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "reconstruction_error": ("reconstruction error", "{:.4f}".format),
     "mean_activation": ("mean activation", "{:.4f}".format),
     "dead_filters": ("dead filters", str),
+    "psnr": ("test PSNR", "{:.2f}".format),
+    "ssim": ("SSIM", "{:.3f}".format),
+    "mean_fill_psnr": ("mean picture's PSNR", "{:.2f}".format),
+    "bound_usage": ("bound used", console.percent),
+    "duality_gap": ("duality gap", "{:.3g}".format),
 }
 _SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
     "map_shape": ("map", lambda shape: " x ".join(map(str, shape))),
     "parameters": ("parameters", "{:,}".format),
+    "flops": ("MFLOP", lambda flops: f"{flops / 1e6:,.1f}"),
     "seconds": ("seconds", "{:.1f}".format),
 }
 
@@ -32,9 +38,18 @@ def announce(row: dict[str, Any]) -> None:
 
 
 def show(metrics: dict[str, Any], top5: bool) -> None:
-    """The closing table, with the columns that some layer has a value for."""
+    console.table(*table(metrics, top5))
+    if (early := metrics.get("early_exit")) and len(early["exits"]) > 1:
+        console.say(f"Early exit needs {early['arithmetic']:.0%} of the last layer's arithmetic.")
+
+
+def table(metrics: dict[str, Any], top5: bool) -> tuple[list[str], list[list[str]]]:
+    """The header and rows, with the columns that some layer has a value for."""
     rows = list(metrics["layers"])
-    rows += [{"layer": "ensemble"} | metrics["ensemble"]] if "ensemble" in metrics else []
+    if sum(row["accuracy"] is not None for row in rows) > 1:
+        rows += [{"layer": "ensemble"} | metrics["ensemble"]] if "ensemble" in metrics else []
+    if len(metrics.get("early_exit", {}).get("exits", ())) > 1:
+        rows += [{"layer": "early exit"} | metrics["early_exit"]]
     columns = {
         key: column
         for key, column in ({"layer": ("layer", str)} | _SCORES | _SIZES).items()
@@ -44,4 +59,4 @@ def show(metrics: dict[str, Any], top5: bool) -> None:
         ["-" if row.get(key) is None else write(row[key]) for key, (_, write) in columns.items()]
         for row in rows
     ]
-    console.table([title for title, _ in columns.values()], cells)
+    return [title for title, _ in columns.values()], cells

@@ -4,16 +4,17 @@ The run's own stack stays float32 and undistributed, so one worker can save and 
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainers.loop.machine import Machine
-from trainers.loop.stage import Method, Plan, Stage
+from trainers.loop.stage import Method, Stage
 from trainers.loop.steppers import Pipeline, SharedBatch, Stepper
+from trainers.loop.trainee import Plan
 from zoo import Stack
+from zoo.costs import multiply_adds
 from zoo.layers import clone
 from zoo.types import Tensor
 
@@ -45,8 +46,12 @@ class WorkingCopy:
         self.stack = Stack(preprocessing, blocks, heads)
 
     def _place(self) -> list[str]:
-        devices = self._machine.layer_devices
-        costs = [_multiplications(self._original, layer) for layer in self.top_layers]
+        devices, stack = self._machine.layer_devices, self._original
+        costs = [
+            multiply_adds(stack.blocks[layer - 1], stack.map_shape(layer - 1))
+            + multiply_adds(stack.heads[layer - 1], stack.map_shape(layer))
+            for layer in self.top_layers
+        ]
         return [devices[part] for part in balanced(costs, len(devices))]
 
     def stepper(self, batches: Iterable[Any]) -> Stepper:
@@ -85,13 +90,3 @@ def balanced(costs: Sequence[float], parts: int) -> list[int]:
     totals = np.cumsum([0, *costs])
     limits = np.unique(totals[:, None] - totals)
     return next(runs for x in limits[limits >= max(costs)] if (runs := filled(x))[-1] < parts)
-
-
-def _multiplications(stack: Stack, layer: int) -> int:
-    """Roughly what a layer's block and head cost per picture."""
-    block, head = stack.blocks[layer - 1], stack.heads[layer - 1]
-    _, height, width, _ = stack.map_shape(layer)
-    convolutions = sum(each.count_params() for each in getattr(head, "blocks", ()))
-    shrink = getattr(head, "shrink", 1)
-    per_cell = block.count_params() + convolutions / shrink**2
-    return math.ceil(height * width * per_cell + (head.count_params() if head else 0))

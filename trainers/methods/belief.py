@@ -7,9 +7,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from trainers import console
+from trainers.data.splits import Data
 from trainers.drawing import tiles
-from trainers.loop.stage import Method, Plan, Stage
+from trainers.loop.stage import Method, Stage
+from trainers.loop.trainee import Plan
 from trainers.methods.contrastive import ContrastiveStage, Recipe
 from trainers.settings import BeliefSettings, at_layer
 from zoo import InputError, Stack
@@ -85,9 +86,9 @@ class Belief(Method):
         (rbm,) = blocks
         return ContrastiveStage(rbm, self._recipes[rbm.name], plan, self.settings)
 
-    def illustrate(self, stack: Stack, folder: Path) -> None:
-        layers = belief_layers(stack)
+    def illustrate(self, stack: Stack, data: Data, folder: Path) -> dict[str, Path]:
+        layers, written = belief_layers(stack), {}
         for number in range(1, len(layers) + 1):
-            tiles.save(tiles.signed(bases(layers[:number])), folder / f"bases_{number}.png")
-        if layers:
-            console.say(f"Each layer's bases: {folder}/bases_N.png")
+            written[f"Layer {number}'s bases, in pixels"] = path = folder / f"bases_{number}.png"
+            tiles.save(tiles.signed(bases(layers[:number])), path)
+        return written

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.loop.stage import Plan, Stage, Sums
+from trainers.loop.stage import Stage, Sums
+from trainers.loop.trainee import Plan
 from trainers.settings import BeliefSettings, at_layer
 from zoo.belief import sampling
 from zoo.belief.contrastive import Contrast, centred, contrast, per_bias
@@ -76,7 +77,7 @@ class ContrastiveStage(Stage):
         if recipe.sparsity:
             excess = found.activations - examples * recipe.sparsity
             hidden_bias += self.flags.sparsity_weight * excess
-        error = tf.reduce_mean(tf.square(found.reconstruction - data)) * examples
+        error = found.error * examples
         variance = tf.reduce_mean(tf.square(data - tf.reduce_mean(data))) * examples
         self._follow(self.power, tf.stack([error, variance]))
         self.steps.assign(self.steps + 1)
@@ -95,7 +96,8 @@ class ContrastiveStage(Stage):
         replica, total = tf.distribute.get_replica_context(), self.plan.batch_size
         first = replica.replica_id_in_sync_group * total // replica.num_replicas_in_sync
         last = first + tf.shape(data)[0]
-        own = tf.ensure_shape(tf.where(self.steps > 0, self.chains[first:last], data), data.shape)
+        stored = tf.ensure_shape(self.chains[first:last], data.shape)
+        own = tf.cond(self.steps > 0, lambda: stored, lambda: data)
         found = contrast(self.rbm, data, seed, self.flags.cd_steps, own)
         padded = tf.pad(found.negative, [[first, total - last], [0, 0], [0, 0], [0, 0]])
         self.chains.assign(replica.all_reduce("SUM", padded))

@@ -10,6 +10,7 @@ def architecture_of(settings: GreedySettings) -> Architecture:
             width=at_layer(settings.widths, index),
             downsample=settings.downsampling(index),
             bias=at_layer(settings.bias or [None], index),
+            normalized=at_layer(settings.constraint or [None], index) != "group",
             head=at_layer(settings.head, index),
             head_width=at_layer(settings.head_widths or [None], index),
         )

@@ -1,5 +1,6 @@
 """Progressive separability: each probe's test accuracy at each layer."""
 
+import collections
 import csv
 import dataclasses
 import math
@@ -11,15 +12,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 import zoo
-from trainers import console
+from export.cli import console
 from trainers.data import decoding, sources
 from trainers.data.batches import evaluation_batches
 from trainers.data.readers import Reader
 from trainers.data.splits import Split
 from trainers.probing.classifiers import PROBES, Examples, scaled
+from trainers.report import charts
 from trainers.settings import ProbeSettings
 from zoo import Stack, storage
 from zoo.layers import pooling
@@ -103,18 +104,10 @@ def features_by_layer(stack: Stack, split: Split, batch_size: int) -> list[Examp
 
 
 def _plot(rows: list[dict[str, float]]) -> Figure:
-    figure = Figure(figsize=(6, 3.8), layout="constrained")
-    axes = figure.subplots()
-    counts = sorted({row["labels"] for row in rows})
-    for name, marker in zip(list(rows[0])[2:], "os^", strict=False):
-        for count in counts:
-            points = [(row["layer"], row[name]) for row in rows if row["labels"] == count]
-            label = _LEGEND[name] + (f", {count:,} labels" if len(counts) > 1 else "")
-            axes.plot(*zip(*points, strict=True), marker=marker, label=label)
-    axes.set(xlabel="Layer (0: pixels)", ylabel="Test accuracy")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", alpha=0.3)
-    axes.legend(frameon=False)
-    return figure
+    several = len({row["labels"] for row in rows}) > 1
+    lines = collections.defaultdict(list)
+    for name in list(rows[0])[2:]:
+        for row in rows:
+            label = _LEGEND[name] + (f", {row['labels']:,} labels" if several else "")
+            lines[label].append((row["layer"], row[name]))
+    return charts.figure(charts.Chart("Layer (0: pixels)", "Test accuracy", lines, percent=True))

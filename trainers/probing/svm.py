@@ -72,9 +72,12 @@ class GaussianSVM:
             chosen = np.concatenate([chosen, worst])
         raise InputError(f"An SVM would need over {_LARGEST_MACHINE:,} pictures. Lower --labels.")
 
-    def predict(self, features: np.ndarray) -> np.ndarray:
+    def decision_function(self, features: np.ndarray) -> np.ndarray:
         scores = [gaussian_kernel(part, self.vectors) @ self.weights for part in _chunks(features)]
-        return self.classes[(np.concatenate(scores) + self.intercepts).argmax(1)]
+        return np.concatenate(scores) + self.intercepts
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.classes[self.decision_function(features).argmax(1)]
 
 
 def _chunks(array: np.ndarray) -> list[np.ndarray]:

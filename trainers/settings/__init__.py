@@ -2,16 +2,20 @@
 
 from trainers.settings.belief import BeliefSettings
 from trainers.settings.common import DataSettings, LayerwiseSettings, at_layer
+from trainers.settings.constrained import ConstrainedSettings
 from trainers.settings.generate import GenerateSettings
 from trainers.settings.greedy import GreedySettings
+from trainers.settings.inpaint import InpaintSettings
 from trainers.settings.optimizer import OptimizerSettings
 from trainers.settings.probe import ProbeSettings
 
 __all__ = [
     "BeliefSettings",
+    "ConstrainedSettings",
     "DataSettings",
     "GenerateSettings",
     "GreedySettings",
+    "InpaintSettings",
     "LayerwiseSettings",
     "OptimizerSettings",
     "ProbeSettings",

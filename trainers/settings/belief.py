@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
-from trainers.settings.common import LayerwiseSettings
+from trainers.settings.common import LayerwiseSettings, at_layer
 from trainers.settings.optimizer import Optimizer
 
 _inherited = LayerwiseSettings.with_default
@@ -18,7 +18,11 @@ class BeliefSettings(LayerwiseSettings):
     needs_labels: ClassVar = False
     default_length: ClassVar = (32_000, 1, 1000)
     default_grid: ClassVar = 4
-    default_rates: ClassVar = {"orthogonal": 0.02, "sgd": 0.05, "adam": 0.002}
+    default_rates: ClassVar = LayerwiseSettings.default_rates | {
+        "orthogonal": 0.02,
+        "sgd": 0.05,
+        "frank_wolfe": 0.003,
+    }
 
     kinds: tuple[Literal["conv", "dense"], ...] = flag(
         ("conv",), "Each RBM's kind.", per_layer=True
@@ -36,22 +40,30 @@ class BeliefSettings(LayerwiseSettings):
         "gaussian", "What the pixels are. The units between layers are binary."
     )
     whiten: bool = flag(True, "Band-pass Gaussian pixels, and even out their contrast.")
-    sigma: tuple[float, ...] = flag(
-        (0.2,), "Its square divides a layer's energy.", minimum=1e-3, per_layer=True
+    sigma: tuple[float, ...] | None = flag(
+        None,
+        "Its square divides a layer's energy. By default 0.2, or 1 for a dense layer.",
+        minimum=1e-3,
+        per_layer=True,
     )
     final_sigma: tuple[float, ...] | None = flag(
         None, "Anneal sigma to this, over the first half of training.", minimum=1e-3, per_layer=True
     )
-    sparsity: tuple[float, ...] = flag(
-        (0.01,),
-        "The target for each filter's mean activation, before pooling; 0 for none.",
+    sparsity: tuple[float, ...] | None = flag(
+        None,
+        "The target for each filter's mean activation, before pooling; 0 for none. By default "
+        "0.01, or 0 for a dense layer.",
         minimum=0,
         maximum=0.9,
         per_layer=True,
     )
     sparsity_weight: float = flag(5.0, "How hard the hidden biases are pushed to it.", minimum=0)
-    kernel_decay: tuple[float, ...] = flag(
-        (0.02, 0.003), "Adds this times the kernel to its gradient.", minimum=0, per_layer=True
+    kernel_decay: tuple[float, ...] | None = flag(
+        None,
+        "Adds this times the kernel to its gradient. By default 0.02 in the first layer and 0.003 "
+        "above, or 0.0001 for a dense layer.",
+        minimum=0,
+        per_layer=True,
     )
     cd_steps: int = flag(1, "The k of CD-k: Gibbs steps for each update.", minimum=1, maximum=1000)
     persistent: tuple[bool, ...] = flag(
@@ -75,3 +87,17 @@ class BeliefSettings(LayerwiseSettings):
         super().__post_init__()
         if self.patience or self.placement == "layers":
             raise FlagError("--patience and --placement=layers need heads. Use trainers.greedy.")
+        if self.optimizer in ("path_cg", "path_sgd"):
+            raise FlagError(f"--optimizer={self.optimizer} needs ReLU layers. Use frank_wolfe.")
+        defaults = [self._defaults(index) for index in range(max(len(self.kinds), 2))]
+        for name in defaults[0]:
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, tuple(layer[name] for layer in defaults))
+
+    def _defaults(self, index: int) -> dict[str, float]:
+        """What suits a layer's kind. Under a convolution's values, most dense units die."""
+        rate = self.default_rates[self.optimizer]
+        if at_layer(self.kinds, index) == "dense":
+            return {"sigma": 1.0, "sparsity": 0.0, "kernel_decay": 1e-4, "learning_rate": rate / 5}
+        decay = 0.003 if index else 0.02
+        return {"sigma": 0.2, "sparsity": 0.01, "kernel_decay": decay, "learning_rate": rate}

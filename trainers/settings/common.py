@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from export.cli.settings import FlagError, Settings, flag
+from export.cli.shared import SERVING_ROOT, check_serving_root
 from trainers.settings.optimizer import OptimizerSettings
 
 T = TypeVar("T")
 MAX_LAYERS, MAX_WIDTH = 1000, 2**15
 
 
-def at_layer(values: Sequence[T], index: int) -> T:
+def at_layer(values: Sequence[T] | None, index: int) -> T:
     """A per-layer flag's value for a layer, counted from 0. Its last value repeats."""
+    assert values, "A flag's default is filled in before any layer asks for it."
     return values[min(index, len(values) - 1)]
 
 
@@ -115,6 +117,7 @@ class RunSettings(Settings):
         maximum=256,
         free=True,
     )
+    serving_root: str | None = flag(None, SERVING_ROOT, free=True)
     checkpoint_seconds: float = flag(120.0, "The time between checkpoints.", minimum=0, free=True)
 
 
@@ -167,6 +170,7 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_serving_root(self.serving_root)
         if self.base_layers and not self.base:
             raise FlagError("--base_layers has no --base to choose from. Give one.")
         described = max(len(self.widths), self.depth)

@@ -49,9 +49,32 @@ class GreedySettings(LayerwiseSettings):
         "Train and freeze one layer after another; train all at once, with no gradient between "
         "them; or backpropagate from the last head.",
     )
+    head_optimizer: Literal["orthogonal", "sgd", "adam"] | None = flag(
+        None, "Train the heads with this, at its defaults, and only the blocks with --optimizer."
+    )
+    prune: tuple[float, ...] = flag(
+        (0.0,),
+        "The share of each block's filters to remove, weakest first, before it is frozen.",
+        minimum=0,
+        maximum=0.99,
+        per_layer=True,
+    )
+    prune_at: float = flag(
+        0.6,
+        "The share of a layer's steps after which they go. The rest adapts to the loss.",
+        minimum=0,
+        maximum=1,
+    )
+    exit_tolerance: float = flag(
+        0.005, "The accuracy that answering early may lose.", minimum=0, maximum=1, free=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if any(self.prune) and self.schedule != "sequential":
+            raise FlagError("--prune needs layers that finish in turn: --schedule=sequential.")
+        if self.optimizer in ("path_cg", "path_sgd") and self.batch_norm:
+            raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
         if self.placement == "layers" and self.schedule != "decoupled":
             raise FlagError("--placement=layers needs --schedule=decoupled. Add it.")
         if self.patience and self.schedule != "sequential":

@@ -3,17 +3,17 @@
 import dataclasses
 from typing import Literal
 
-from export.cli.settings import FlagError, flag
+from export.cli.settings import flag
+from export.cli.shared import ModelSettings
 from trainers.settings.common import DataSettings
 
 Probe = Literal["linear", "nearest_neighbour", "svm"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProbeSettings(DataSettings):
+class ProbeSettings(DataSettings, ModelSettings):
     """The probes"""
 
-    model: str = flag("", "A run directory, a preset or a .keras file.", path=True)
     output: str | None = flag(
         None,
         "The folder for probe.csv and probe.png; by default runs/probe-MODEL-DATASET.",
@@ -32,8 +32,3 @@ class ProbeSettings(DataSettings):
     draws: int = flag(1, "Average over this many random choices of those pictures.", minimum=1)
     concatenate: bool = flag(False, "Give each layer's probes the features of those below too.")
     batch_size: int = flag(64, "Pictures per forward pass.", minimum=1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.model:
-            raise FlagError("--model is needed. Name a run directory.")

@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import keras
 import tensorflow as tf
 
 from zoo.belief import sampling
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.types import Seed, Tensor
+
+# Persistent CD needs no reconstruction, so it makes one of only this many examples.
+_WATCHED = 8
 
 
 class Contrast(NamedTuple):
@@ -17,13 +21,13 @@ class Contrast(NamedTuple):
             sigma^2 (F(data) - F(negative)), summed over examples and averaged over the positions
             that share a weight.
         activations: Each hidden map's mean probability on the data, summed over examples.
-        reconstruction: The mean of the visible units, given one draw of the hidden ones.
+        error: The mean squared error of the data's reconstruction.
         negative: Where the chain ended.
     """
 
     gradients: list[Tensor]
     activations: Tensor
-    reconstruction: Tensor
+    error: Tensor
     negative: Tensor
 
 
@@ -31,15 +35,25 @@ def contrast(
     rbm: BoltzmannLayer, data: Tensor, seed: Seed, steps: int = 1, chains: Tensor | None = None
 ) -> Contrast:
     """CD-k from the data, whose visible units are means; or persistent CD from `chains`."""
-    data = tf.cast(data, tf.float32)
+    # With one read of the kernel, the graph casts it to the compute dtype once.
+    with keras.StatelessScope([(rbm.kernel, tf.identity(rbm.kernel.value))]):
+        return _contrast(rbm, tf.cast(data, tf.float32), seed, steps, chains)
+
+
+def _contrast(
+    rbm: BoltzmannLayer, data: Tensor, seed: Seed, steps: int, chains: Tensor | None
+) -> Contrast:
     first, *others = sampling.split(seed, steps + 1)
-    hidden, positive = rbm.pooling.sample(rbm.hidden_logits(data), first)
-    negative = reconstruction = rbm.visible_mean(hidden)
-    if chains is not None:
-        negative = rbm.gibbs(chains, others[0], steps)
-    else:
+    if chains is None:
+        hidden, positive = rbm.pooling.sample(rbm.hidden_logits(data), first)
+        negative = rbm.visible_mean(hidden)
+        residual = negative - data
         for each in others[1:]:
             negative = rbm.visible_mean(rbm.sample_hidden(negative, each))
+    else:
+        positive = rbm.hidden_probabilities(data)
+        negative = rbm.gibbs(chains, others[0], steps)
+        residual = rbm.visible_mean(positive[:_WATCHED]) - data[:_WATCHED]
     dreamt = rbm.hidden_probabilities(negative)
     activations = per_bias(positive, rbm.hidden_bias)
     gradients = [
@@ -47,7 +61,7 @@ def contrast(
         per_bias(dreamt, rbm.hidden_bias) - activations,
         per_bias(negative - data, rbm.visible_bias),
     ]
-    return Contrast(gradients, activations, reconstruction, negative)
+    return Contrast(gradients, activations, tf.reduce_mean(tf.square(residual)), negative)
 
 
 def centred(gradients: list[Tensor], visible_mean: Tensor, hidden_mean: Tensor) -> list[Tensor]:

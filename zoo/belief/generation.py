@@ -8,10 +8,11 @@ from keras import ops
 from zoo.belief.bases import belief_layers
 from zoo.belief.inference import Hierarchy
 from zoo.errors import InputError
+from zoo.inpainting import gan_of, generated, masked_views
 from zoo.layers import ConvRBM, Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.pictures.view import to_pixels
-from zoo.stack import Stack, checked_pixels
+from zoo.stack import Stack
 from zoo.types import Tensor
 
 # A block that sees a fifth of its field blank is trusted less than half.
@@ -35,10 +36,7 @@ def complete(
         uint8 pictures of the stack's size, unchanged where they were not hidden.
     """
     layers, preprocessing = _layers(stack), stack.preprocessing
-    views = ops.convert_to_numpy(preprocessing.view.of(checked_pixels(images)))
-    if np.shape(hidden) not in (views.shape[1:3], views.shape[:3]):
-        raise InputError(f"The mask has shape {np.shape(hidden)}. Give one of {views.shape[1:3]}.")
-    known = np.broadcast_to(np.logical_not(hidden), views.shape[:3])[..., None].astype("float32")
+    views, known = masked_views(stack, images, hidden)
     canvas = _Canvas(preprocessing, views, known)
     model = Hierarchy(layers, _evidence(layers, known))
     state = model.bottom_up(canvas.visible)
@@ -52,7 +50,12 @@ def complete(
 
 
 def sample(stack: Stack, count: int, steps: int = 500, seed: int = 0) -> np.ndarray:
-    """New uint8 pictures: `steps` of Gibbs sampling in the top RBM, then one pass down."""
+    """New uint8 pictures: `steps` of Gibbs sampling in the top RBM, then one pass down.
+
+    A GAN draws its pictures at once.
+    """
+    if gan_of(stack):
+        return generated(stack, count, seed)
     layers = _layers(stack)
     blank = np.zeros((count, *stack.preprocessing.view.shape), np.uint8)
     canvas = _Canvas(stack.preprocessing, blank, np.zeros((*blank.shape[:3], 1), "float32"))

@@ -6,6 +6,8 @@ import keras
 from keras import ops
 
 from zoo.layers import pooling
+from zoo.layers.cloning import clone
+from zoo.layers.convolution import trained_convolution
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -17,8 +19,22 @@ _BEFORE_CONV = {
 DOWNSAMPLINGS = ("none", *_BEFORE_CONV, "stride", "max_after")
 
 
+class Block(keras.layers.Layer):
+    """What a stack is made of: a layer from maps (B, H, W, C) to maps."""
+
+    def features(self, maps: Tensor, grid: int) -> Tensor:
+        """The block's maps, averaged to a grid and flattened."""
+        return ops.reshape(pooling.average_to(maps, grid, grid), (-1, grid * grid * maps.shape[-1]))
+
+    def frozen(self) -> "Block":
+        """A copy for inference."""
+        block = clone(self)
+        block.trainable = False
+        return block
+
+
 @keras.saving.register_keras_serializable("layerwise")
-class GreedyBlock(keras.layers.Layer):
+class GreedyBlock(Block):
     """Downsampling, convolution, batch norm and ReLU: (B, H, W, C) to (B, h, w, filters).
 
     Args:
@@ -76,15 +92,11 @@ class GreedyBlock(keras.layers.Layer):
         if self.downsample in _BEFORE_CONV:
             maps = _BEFORE_CONV[self.downsample](maps)
         pool = pooling.max_pool if self.downsample == "max_after" else lambda maps: maps
-        if self.norm is not None and training and self.trainable:
-            maps = pool(self._convolve(maps, self.kernel, self.bias))
-            return ops.relu(self.norm(maps, training=True))
+        if training and self.trainable:
+            maps = pool(self._convolve(maps, self.kernel, self.bias, trained_convolution))
+            return ops.relu(maps if self.norm is None else self.norm(maps, training=True))
         # ReLU commutes with the maximum, and in this order it fuses into the convolution.
         return pool(ops.relu(self._convolve(maps, *self._folded_weights())))
-
-    def features(self, maps: Tensor, grid: int) -> Tensor:
-        """The block's maps, averaged to a grid and flattened."""
-        return ops.reshape(pooling.average_to(maps, grid, grid), (-1, grid * grid * self.filters))
 
     def frozen(self) -> "GreedyBlock":
         """A copy for inference, with batch norm folded into its kernel and bias."""
@@ -103,9 +115,11 @@ class GreedyBlock(keras.layers.Layer):
         factor, offset = self.norm.affine()
         return self.kernel * factor, offset if self.bias is None else self.bias * factor + offset
 
-    def _convolve(self, maps: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
+    def _convolve(
+        self, maps: Tensor, kernel: Tensor, bias: Tensor | None, conv: Any = ops.conv
+    ) -> Tensor:
         strides = 2 if self.downsample == "stride" else 1
-        maps = ops.conv(maps, ops.cast(kernel, self.compute_dtype), strides, self.padding)
+        maps = conv(maps, ops.cast(kernel, self.compute_dtype), strides, self.padding)
         return maps if bias is None else maps + ops.cast(bias, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -6,12 +6,12 @@ import keras
 from keras import ops
 
 from zoo.layers import pooling
-from zoo.layers.cloning import clone
+from zoo.layers.block import Block
 from zoo.layers.probabilistic_pooling import ProbabilisticMaxPooling
 from zoo.types import Seed, Shape, Tensor
 
 
-class BoltzmannLayer(keras.layers.Layer):
+class BoltzmannLayer(Block):
     """A restricted Boltzmann machine with visible units v and binary hidden units h.
 
         gaussian   E = (|v - c|^2 / 2 - <h, up(v)> - <b, h>) / sigma^2
@@ -116,12 +116,6 @@ class BoltzmannLayer(keras.layers.Layer):
         averages = pooling.blur_to(ops.cast(maps, "float32"), rows, columns)
         flat = ops.reshape(averages, (-1, rows * columns * maps.shape[-1]))
         return ops.sqrt(flat / (ops.sum(flat, axis=-1, keepdims=True) + 1e-12) + 1e-12)
-
-    def frozen(self) -> "BoltzmannLayer":
-        """A copy for inference."""
-        layer = clone(self)
-        layer.trainable = False
-        return layer
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

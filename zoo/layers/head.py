@@ -72,7 +72,7 @@ class AuxiliaryHead(keras.layers.Layer):
         ]
 
     def build(self, input_shape: Shape) -> None:
-        shape: Shape = (None, *self._shrunk(input_shape), input_shape[-1])
+        shape: Shape = (None, *self.shrunk(input_shape), input_shape[-1])
         for block in self.blocks:
             if not block.built:
                 block.build(shape)
@@ -88,7 +88,7 @@ class AuxiliaryHead(keras.layers.Layer):
             norm.build((None, width))
 
     def call(self, maps: Tensor, training: bool = False) -> Tensor:
-        maps = pooling.average_to(maps, *self._shrunk(maps.shape))
+        maps = pooling.average_to(maps, *self.shrunk(maps.shape))
         for block in self.blocks:
             maps = block(maps, training=training)
         grid = self.grid
@@ -125,7 +125,8 @@ class AuxiliaryHead(keras.layers.Layer):
             copy.set_weights([kernel, bias])
         return head
 
-    def _shrunk(self, shape: Shape) -> tuple[int, int]:
+    def shrunk(self, shape: Shape) -> tuple[int, int]:
+        """The sides that maps of this shape are first averaged to."""
         return math.ceil(shape[1] / self.shrink), math.ceil(shape[2] / self.shrink)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -39,7 +39,7 @@ def average_to(maps: Tensor, rows: int, columns: int) -> Tensor:
     # XLA's gradient of a plain pooling costs the window's area per cell, so large ones multiply.
     if all(strides) and max(windows) <= 4:
         return ops.average_pool(maps, windows, strides)
-    return separable(maps, _bins(height, rows), _bins(width, columns))
+    return separable(maps, bins(height, rows), bins(width, columns))
 
 
 def blur_to(maps: Tensor, rows: int, columns: int) -> Tensor:
@@ -74,7 +74,8 @@ def _window(side: int, count: int) -> tuple[int, int]:
     return int(stops[0]), stride if regular else 0
 
 
-def _bins(side: int, count: int) -> np.ndarray:
+def bins(side: int, count: int) -> np.ndarray:
+    """The matrix (count, side) that averages a line as `average_to` does."""
     starts, stops = (edge[:, None] for edge in _edges(side, count))
     cells = np.arange(side)
     return (((starts <= cells) & (cells < stops)) / (stops - starts)).astype("float32")

@@ -6,25 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo.constraints.base import as_matrix, unit
+from zoo.constraints.singular import orthogonalize
 from zoo.types import Tensor
-
-
-def orthogonalize(matrix: Tensor, steps: int = 3) -> Tensor:
-    """Approximate U V' of the matrix U S V' by quintic Newton-Schulz iterations.
-
-    Singular values end below 1.21; each step multiplies the small ones by about 3.4.
-    """
-    if matrix.shape[0] < matrix.shape[1]:
-        return ops.transpose(orthogonalize(ops.transpose(matrix), steps))
-    x = _rescaled(matrix, 1.0)
-    for _ in range(steps):
-        gram = ops.matmul(ops.transpose(x), x)
-        x = 3.4445 * x + ops.matmul(x, 2.0315 * ops.matmul(gram, gram) - 4.775 * gram)
-    return x
-
-
-def _rescaled(tensor: Tensor, norm: float) -> Tensor:
-    return tensor * (norm * ops.rsqrt(ops.sum(ops.square(tensor)) + 1e-24))
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -43,6 +27,7 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         momentum: For conv kernels; the other weights take 0.9.
         dense_factor: See above.
         vector_factor: See above.
+        precision: What `orthogonalize` computes in. bfloat16 is accurate enough.
     """
 
     def __init__(
@@ -51,12 +36,14 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         momentum: float = 0.6,
         dense_factor: float = 170.0,
         vector_factor: float = 8.0,
+        precision: str = "float32",
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum = momentum
         self.dense_factor = dense_factor
         self.vector_factor = vector_factor
+        self.precision = precision
 
     def build(self, variables: list[Any]) -> None:
         if not self.built:
@@ -73,8 +60,8 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         self.assign(stored, velocity)
         direction = gradient + momentum * velocity
         if len(shape) > 2:
-            step = ops.reshape(orthogonalize(ops.reshape(direction, (-1, shape[-1]))), shape)
-            self.assign(variable, _rescaled(variable, math.sqrt(shape[-1])) - rate * step)
+            step = ops.reshape(orthogonalize(as_matrix(direction), dtype=self.precision), shape)
+            self.assign(variable, unit(variable, size=math.sqrt(shape[-1])) - rate * step)
         else:
             factor = self.dense_factor / shape[0] if len(shape) == 2 else self.vector_factor
             self.assign_sub(variable, rate * factor * direction)
@@ -84,4 +71,5 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
             "momentum": self.momentum,
             "dense_factor": self.dense_factor,
             "vector_factor": self.vector_factor,
+            "precision": self.precision,
         }

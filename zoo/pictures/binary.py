@@ -1,6 +1,7 @@
 """Fields of a binary file, read in the graph. Past its end, a file reads as zeros."""
 
 import struct
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -27,6 +28,18 @@ def unpack(layout: str, data: Tensor, at: Tensor = None, little: Tensor = False)
     raw = tf.strings.substr(data, 0, size) if at is None else piece(data, at, size)
     octets = tf.cast(tf.io.decode_raw(raw, tf.uint8, fixed_length=size), tf.int64)
     return tf.unstack(tf.reduce_sum(tf.expand_dims(octets, -2) * weights, -1), len(big), -1)
+
+
+def walk(
+    more: Callable[..., Tensor], step: Callable[..., Tensor], start: Sequence[Tensor]
+) -> Tensor:
+    """`tf.while_loop`, kept as one operation.
+
+    Usually it is taken apart into switches and merges. Inside a branch, a session's graph
+    optimizer then breaks it for some orders of the nodes. Tracing for this executor prevents that.
+    """
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return tf.while_loop(more, step, start)
 
 
 def require(condition: Tensor, refusal: str, data: Tensor) -> Tensor:

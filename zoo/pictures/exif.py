@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from zoo.pictures import header
-from zoo.pictures.binary import piece, unpack
+from zoo.pictures.binary import piece, unpack, walk
 from zoo.types import Tensor
 
 _NAMES = [b"Exif\0\0", b"eXIf", b"EXIF"]  # In the order of `header.kind`.
@@ -55,12 +55,10 @@ def upright(picture: Tensor, orientation: Tensor) -> Tensor:
 def _block(data: Tensor, first: int, read: Callable[[Tensor, Tensor], Part]) -> Tensor:
     """The contents of the first part that is EXIF, or no bytes."""
     end = tf.cast(tf.strings.length(data), tf.int64)
-    found, start, length, _ = tf.while_loop(
+    found, start, length, _ = walk(
         lambda found, start, length, at: ~found & (at < end),
         lambda found, start, length, at: read(data, at),
         (False, end, end, tf.constant(first, tf.int64)),
-        # A session fails on loops of one name, even in different branches.
-        name=read.__name__.strip("_"),
     )
     return piece(data, tf.where(found, start, end), length)
 

@@ -7,7 +7,7 @@ declares. So it is handed a GIF of the first frame alone, whose transparent colo
 import tensorflow as tf
 
 from zoo.pictures import header, refusals
-from zoo.pictures.binary import piece, require, unpack
+from zoo.pictures.binary import piece, require, unpack, walk
 from zoo.types import Tensor
 
 _EXTENSION, _FRAME, _CONTROL = 0x21, 0x2C, 0xF9
@@ -61,12 +61,9 @@ def _first_frame(data: Tensor, at: Tensor) -> tuple[Tensor, Tensor]:
         return unpack("B", data, at)[0] == _EXTENSION
 
     start = at, tf.constant(_OPAQUE, tf.int64)
-    return tf.while_loop(is_extension, skip, start, name="gif_extensions")
+    return walk(is_extension, skip, start)
 
 
-@tf.function(
-    input_signature=[tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.int64)], autograph=False
-)
 def _after_blocks(data: Tensor, at: Tensor) -> Tensor:
     """The end of a run of blocks. Each starts with its length, and the last is empty."""
 
@@ -74,4 +71,4 @@ def _after_blocks(data: Tensor, at: Tensor) -> Tensor:
         (length,) = unpack("B", data, at)
         return at + 1 + length, length > 0
 
-    return tf.while_loop(lambda _, more: more, skip, (at, True), name="gif_blocks")[0]
+    return walk(lambda _, more: more, skip, (at, True))[0]

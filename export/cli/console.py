@@ -1,4 +1,4 @@
-"""What a run tells its user: notices, progress and tables."""
+"""What a command tells its user: notices, progress and tables."""
 
 import shutil
 import sys
@@ -14,6 +14,10 @@ _SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 1, 30
 def say(message: str) -> None:
     tqdm.write(message.encode(errors="backslashreplace").decode())
     sys.stdout.flush()
+
+
+def skip(error: Exception) -> None:
+    say(f"Skipping {error}")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,0 +1,54 @@
+"""Write a layer's features of every picture in a folder: `features` (N, D) and `paths` (N,)."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from export.cli import command, console
+from export.cli.settings import FlagError, flag
+from export.cli.shared import FolderSettings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FeatureSettings(FolderSettings):
+    """The features"""
+
+    output: str = flag("features.npz", "The file to write.", path=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.output.lower().endswith(".npz"):
+            raise FlagError(f"--output={self.output} is no .npz file. End its name in .npz.")
+
+
+def write_features(settings: FeatureSettings) -> None:
+    import numpy as np
+    from keras import ops
+
+    from export import streaming
+    from zoo import storage
+    from zoo.types import Tensor
+
+    stack, paths = streaming.prepared(settings), []
+    layer = stack.checked_layer(settings.layer)
+
+    def features(inputs: Tensor) -> Tensor:
+        return ops.cast(stack.pool(stack.propagate(inputs, layer)[0], layer), "float32")
+
+    # The rows wait on disk, since their number is not known until every file has been tried.
+    with (
+        storage.replacing(Path(settings.output), unique=True) as draft,
+        draft.open("wb") as archive,
+        tempfile.TemporaryFile(dir=draft.parent) as rows,
+    ):
+        for batch, found in streaming.answers(stack, features, settings):
+            paths += batch
+            rows.write(found.tobytes())
+        rows.flush()
+        table = np.memmap(rows, "float32", "r").reshape(len(paths), -1)
+        np.savez(archive, features=table, paths=np.array(paths))
+    console.say(f"Wrote {len(table):,} x {table.shape[1]:,} features to {settings.output}")
+
+
+if __name__ == "__main__":
+    command.run(write_features, FeatureSettings, __doc__)

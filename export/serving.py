@@ -1,0 +1,57 @@
+"""The files that TF Serving reads beside a SavedModel."""
+
+import io
+import os
+import posixpath
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf import text_format
+from PIL import Image
+from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.config import model_server_config_pb2
+
+from export.signatures import Endpoint
+from zoo import storage
+from zoo.pictures.view import View
+
+WARMUP = "assets.extra/tf_serving_warmup_requests"
+
+
+def write_models_config(folder: Path, names: list[str], root: str | None = None) -> None:
+    """Write the file for --model_config_file. `root` is where the server sees the folder."""
+    config = model_server_config_pb2.ModelServerConfig()
+    for name in names:
+        path = os.fsencode(posixpath.join(root or folder.resolve(), name))
+        config.model_config_list.config.add(
+            name=name, base_path=path.decode(errors="replace"), model_platform="tensorflow"
+        )
+    storage.write_text(folder / "models.config", text_format.MessageToString(config))
+
+
+def write_warmup(version: Path, name: str, endpoints: Mapping[str, Endpoint], view: View) -> None:
+    """One request for each signature, which the server runs before it takes any other."""
+    (version / WARMUP).parent.mkdir(exist_ok=True)
+    with tf.io.TFRecordWriter(os.fsencode(version / WARMUP)) as writer:
+        for signature, (_, spec) in endpoints.items():
+            log = prediction_log_pb2.PredictionLog()
+            request = log.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = name, signature
+            request.inputs[spec.name].CopyFrom(tf.make_tensor_proto(example(spec, view)))
+            writer.write(log.SerializeToString())
+
+
+def example(spec: tf.TensorSpec, view: View) -> np.ndarray:
+    """A small batch for a signature. Files take the decoder's two main paths."""
+    rng = np.random.default_rng(0)
+    if spec.dtype == tf.float32:
+        return rng.uniform(-1, 1, (1, spec.shape[1])).astype("float32")
+    if spec.dtype == tf.uint8:
+        return rng.integers(0, 256, (1, *view.shape), "uint8")
+    picture, files = Image.fromarray(rng.integers(0, 256, (24, 32, 3), "uint8")), []
+    for kind in ("JPEG", "PNG"):
+        picture.save(file := io.BytesIO(), kind)
+        files.append(file.getvalue())
+    return np.array(files, object)

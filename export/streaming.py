@@ -1,0 +1,49 @@
+"""A stack's answers for any number of files, a batch at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+import zoo
+from export.cli import console
+from export.cli.shared import FolderSettings
+from zoo import InputError, Stack
+from zoo.pictures import files
+from zoo.pictures.reading import stream_views
+from zoo.types import Tensor
+
+# A batch's largest maps have about this many numbers, so that they stay near the processor.
+_BATCH_NUMBERS, _LARGEST_BATCH = 2**22, 256
+
+
+def prepared(settings: FolderSettings) -> Stack:
+    """The model, folded, in the precision asked for."""
+    stack = zoo.load(settings.model).frozen()
+    return stack if settings.precision == "float32" else zoo.layers.clone(stack, "mixed_bfloat16")
+
+
+def answers(
+    stack: Stack, function: Callable[[Tensor], Any], settings: FolderSettings
+) -> Iterator[tuple[list[str], Any]]:
+    """Paths, and `function` of their preprocessed pictures. Unreadable files are skipped."""
+    paths, view = files.listed([settings.images]), stack.preprocessing.view
+    largest = max(math.prod(stack.map_shape(layer)[1:]) for layer in range(stack.depth + 1))
+    size = settings.batch_size or min(math.ceil(_BATCH_NUMBERS / largest), _LARGEST_BATCH)
+
+    @tf.function(input_signature=[tf.TensorSpec((None, *view.shape), tf.uint8)], autograph=False)
+    def network(views: Tensor) -> Any:
+        return function(stack.preprocessing.normalize(views))
+
+    done = 0
+    with console.Progress("Pictures", len(paths)) as progress:
+        for batch, views in stream_views(paths, view, size, console.skip):
+            yield batch, keras.tree.map_structure(lambda each: each.numpy(), network(views))
+            progress.advance(len(batch))
+            done += len(batch)
+    if not done:
+        raise InputError(f"--images={settings.images} has no picture that can be read. Check it.")
+    if done < len(paths):
+        console.say(f"Skipped {len(paths) - done:,} of {len(paths):,} files.")

@@ -1,0 +1,66 @@
+import html.parser
+import shlex
+
+import numpy as np
+import pytest
+
+from export.cli import command
+from tests import helpers
+from trainers.report import mistakes
+from trainers.settings import GreedySettings
+
+NAMES = ("<script>alert(1)", "a & $b$", '"><img src=x>')
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts += [text.strip()] * bool(text.strip())
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("report")
+    helpers.write_folder(root / "it's <b>/train", 24, NAMES)
+    helpers.write_folder(root / "it's <b>/val", 6, NAMES[::-1])
+    flags = {"optimizer": "frank_wolfe", "learning_rate": 0.03, "image_size": 8}
+    helpers.train_tiny(root / "it's <b>", root / "run", **flags)
+    return root / "run"
+
+
+def test_the_page_loads_nothing_and_names_stay_text(run):
+    page = Page(run / "report.html")
+    assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
+    assert all(each["src"].startswith("data:image/") for tag, each in page.tags if tag == "img")
+    assert {*NAMES, "greedy on it's <b>", "Layer 1's filters", "Constraints"} <= set(page.texts)
+    assert f"{NAMES[2]}/0.png" in page.texts[page.texts.index("Worst mistakes") :]
+
+
+def test_its_figures_are_the_runs(run):
+    texts, rows = Page(run / "report.html").texts, helpers.metrics(run)["layers"]
+    assert f"{rows[-1]['accuracy']:.1%}" in texts
+    assert all(f"{row['accuracy']:.2%}" in texts for row in rows)
+
+
+def test_its_command_gives_the_same_settings(run):
+    _, _, module, *flags = shlex.split(Page(run / "report.html").texts[-1])
+    stored = command.parse(GreedySettings, [f"--flagfile={run}/flags.cfg"])
+    assert module == "trainers.greedy"
+    assert command.parse(GreedySettings, [*flags, f"--run_dir={run}"]) == stored
+
+
+def test_confusions_are_a_matrix_for_few_classes_and_a_list_for_many():
+    labels, guesses = np.array([0, 0, 0, 1, 1]), np.array([0, 1, 1, 1, 0])
+    assert mistakes.confusions(labels, guesses, "ab") == {
+        "matrix": [("a", [1, 2], 3), ("b", [1, 1], 2)]
+    }
+    assert mistakes.confusions(labels, guesses, "ab" * 50) == {
+        "pairs": [("a", "b", 2, 3), ("b", "a", 1, 2)]
+    }

@@ -1,0 +1,75 @@
+"""The flags of `trainers.constrained`."""
+
+import dataclasses
+from typing import Any, ClassVar, Literal
+
+from export.cli.settings import FlagError, flag
+from trainers.settings.common import MAX_LAYERS, LayerwiseSettings
+from trainers.settings.optimizer import Optimizer
+
+_inherited, _withheld = LayerwiseSettings.with_default, LayerwiseSettings.withheld
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WholeNetworkSettings(LayerwiseSettings):
+    """A network that trains all at once"""
+
+    optimizer: Optimizer = _inherited("optimizer", "frank_wolfe")
+    max_layers: int | None = _withheld("max_layers")
+    patience: int | None = _withheld("patience")
+    placement: Literal["batch", "layers"] = _withheld("placement")
+    base: str | None = _withheld("base")
+    base_layers: int | None = _withheld("base_layers")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("epochs", "learning_rate"):
+            if len(getattr(self, name) or ()) > 1:
+                raise FlagError(f"--{name} is a list, but all layers train at once. Give a number.")
+
+    def deciding(self, name: str, layers: int) -> Any:
+        return getattr(self, name)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ConstrainedSettings(WholeNetworkSettings):
+    """The network"""
+
+    trainer: ClassVar = "trainers.constrained"
+
+    network: Literal["resnet", "dense"] = flag(
+        "resnet",
+        "A resnet has a group of units for each of --widths, and a dense network a layer.",
+    )
+    units: int = flag(
+        1, "The units in each group. Three groups make a ResNet of depth 6 units + 2.", minimum=1
+    )
+    batch_norm: bool = flag(True, "Normalise a ResNet's convolutions.")
+    label_smoothing: float = flag(0.0, "The probability spread evenly.", minimum=0, maximum=0.9)
+    unbalanced: float = flag(
+        0.0,
+        "Start with this share of a dense network's units rescaled by 10 exp(N(0, 1)), which "
+        "does not change its function.",
+        minimum=0,
+        maximum=1,
+    )
+
+    widths: tuple[int, ...] = _inherited("widths", (16, 32, 64))
+    experiment: str = _inherited("experiment", "constrained")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.network == "dense":
+            return
+        if self.depth > MAX_LAYERS:
+            raise FlagError(f"--units gives over {MAX_LAYERS:,} layers. Lower it.")
+        if list(self.widths) != sorted(self.widths):
+            raise FlagError("--widths fall, and a ResNet's shortcuts cannot. Let them rise.")
+        if self.unbalanced:
+            raise FlagError("--unbalanced rescales dense units. Add --network=dense.")
+        if self.optimizer in ("path_cg", "path_sgd") and self.batch_norm:
+            raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
+
+    @property
+    def depth(self) -> int:
+        return len(self.widths) if self.network == "dense" else 1 + self.units * len(self.widths)

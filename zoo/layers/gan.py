@@ -1,0 +1,99 @@
+"""The deep convolutional GAN of Radford, Metz and Chintala, for pictures of any size."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from zoo.layers.block import Block
+from zoo.layers.normalization import BatchNorm
+from zoo.types import Shape, Tensor
+
+_SMALLEST_SIDE, _MOST_DOUBLINGS = 7, 3
+
+
+@keras.saving.register_keras_serializable("layerwise")
+class DCGAN(Block):
+    """A generator and a discriminator. As a block, it gives the discriminator's last maps.
+
+    Pictures run from -1 to 1. The discriminator halves them until no side is above 7, and the
+    generator doubles them from there. The discriminator has no batch norm, which would undo any
+    bound on its kernels.
+
+    Args:
+        width: The filters at the largest maps. They double as the maps halve, up to 8 times it.
+        latent_size: The length of the generator's input, whose entries run from -1 to 1.
+        seed: For the initial weights.
+    """
+
+    def __init__(
+        self, width: int = 32, latent_size: int = 100, seed: int = 0, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+        self.latent_size = latent_size
+        self.seed = seed
+
+    def build(self, input_shape: Shape) -> None:
+        self.picture_shape = tuple(input_shape[1:])
+        rng, smallest = np.random.default_rng(self.seed), self.compute_output_shape(input_shape)[1:]
+        widths = self._widths(input_shape)
+
+        def part(kind: str, name: str, *arguments: Any, **options: Any) -> keras.Layer:
+            if kind.startswith(("Conv", "Dense")):
+                seed = int(rng.integers(2**31 - 1))
+                options["kernel_initializer"] = keras.initializers.RandomNormal(0, 0.02, seed)
+            make = BatchNorm if kind == "BatchNorm" else getattr(keras.layers, kind)
+            return make(*arguments, dtype=self.dtype_policy, name=name, **options)
+
+        judging = []
+        for n, width in enumerate(widths, 1):
+            judging += [part("Conv2D", f"conv_{n}", width, 4, 2, "same")]
+            judging += [part("LeakyReLU", f"relu_{n}", 0.2)]
+        judging += [part("Flatten", "flatten"), part("Dense", "logit", 1)]
+        drawing = [part("Dense", "dense", math.prod(smallest), use_bias=False)]
+        drawing += [part("Reshape", "reshape", smallest)]
+        for n, width in enumerate([*widths[-2::-1], input_shape[-1]], 1):
+            drawing += [part("BatchNorm", f"norm_{n}"), part("ReLU", f"relu_{n}")]
+            last = n == len(widths)
+            drawing += [part("Conv2DTranspose", f"conv_{n}", width, 4, 2, "same", use_bias=last)]
+        self.discriminator = _chain(judging, self.picture_shape, "discriminator", self.dtype_policy)
+        self.generator = _chain(drawing, (self.latent_size,), "generator", self.dtype_policy)
+
+    def call(self, pictures: Tensor) -> Tensor:
+        maps = pictures
+        for layer in self.discriminator.layers[:-2]:
+            maps = layer(maps)
+        return maps
+
+    def judge(self, pictures: Tensor) -> Tensor:
+        """The logits (B,) of each picture's being real."""
+        return ops.cast(self.discriminator(pictures), "float32")[:, 0]
+
+    def generate(self, latents: Tensor, training: bool = False) -> Tensor:
+        """Pictures in float32, from (B, latent_size)."""
+        height, width, _ = self.picture_shape
+        maps = self.generator(latents, training=training)[:, :height, :width]
+        return ops.tanh(ops.cast(maps, "float32"))
+
+    def _widths(self, shape: Shape) -> list[int]:
+        halvings = max(math.ceil(math.log2(max(shape[1:3]) / _SMALLEST_SIDE)), 1)
+        return [self.width * 2 ** min(n, _MOST_DOUBLINGS) for n in range(halvings)]
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        widths = self._widths(input_shape)
+        sides = (math.ceil(side / 2 ** len(widths)) for side in input_shape[1:3])
+        return input_shape[0], *sides, widths[-1]
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"width": self.width, "latent_size": self.latent_size, "seed": self.seed}
+        return super().get_config() | own
+
+
+def _chain(layers: list[keras.Layer], shape: Shape, name: str, policy: Any) -> keras.Sequential:
+    chain = keras.Sequential(layers, name=name)
+    chain.dtype_policy = policy
+    chain.build((None, *shape))
+    return chain

@@ -1,0 +1,189 @@
+"""Stochastic conditional gradients: training that never leaves a convex set."""
+
+import dataclasses
+import fnmatch
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+from keras import ops
+
+from zoo.constraints import ConstraintSet, FrobeniusBall
+from zoo.constraints.base import Tensors, combined, dense, normalized
+from zoo.optimizers import joint
+from zoo.optimizers.joint import Diagnosis, JointOptimizer
+from zoo.types import Tensor
+
+_NOT_KERNELS = ("bias", "beta", "gamma")
+_SQUARES_MOMENTUM = 0.999
+
+
+@dataclasses.dataclass(frozen=True)
+class _Group:
+    """The weights, by index, that one set bounds. `bounds` is 0 until their first step."""
+
+    constraint: ConstraintSet
+    indices: list[int]
+    bounds: Any
+    memory: Any
+
+
+@keras.saving.register_keras_serializable("layerwise")
+class FrankWolfe(JointOptimizer):
+    """w <- w + rate (s - w), where s = constraint.oracle(m) and m is the gradient's momentum.
+
+    The first step shrinks weights that start outside their set, so the bound holds after every
+    step. Weights without a set take Adam's step, at the same rate.
+
+    Args:
+        learning_rate: The share of the way to s, from 0 to 1; or a schedule.
+        constraint: A set, of which every kernel gets its own; by default `FrobeniusBall()`. Or a
+            dict from names to sets or None, in which the first match counts and `*` matches
+            anything: `{"logits": None, "conv*": NuclearBall(), "dense_1/bias": L1Ball(1)}`.
+            A layer's name means its kernels.
+        momentum: The weight of the past in m.
+        constrain_vectors: Whether a layer's biases and normalisation weights are bounded too.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        constraint: ConstraintSet | Mapping[str, ConstraintSet | None] | None = None,
+        momentum: float = 0.9,
+        constrain_vectors: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        joint.check_step_size(learning_rate)
+        super().__init__(learning_rate, momentum, **kwargs)
+        constraint = FrobeniusBall() if constraint is None else constraint
+        self.constraint = dict(constraint) if isinstance(constraint, Mapping) else {"*": constraint}
+        self.constrain_vectors = constrain_vectors
+        for each in self.constraint.values():
+            if not isinstance(each, ConstraintSet | None):
+                raise TypeError(f"`constraint` takes sets from zoo.constraints; got {each!r}.")
+
+    def build(self, variables: list[Any]) -> None:
+        if self.built:
+            return
+        members = self._members(variables)
+        super().build(variables)
+        groups = [self._group(constraint, indices) for constraint, indices in members]
+        bounded = {index for _, indices in members for index in indices}
+        self.squares = [
+            None if index in bounded else self.add_variable_from_reference(variable, "squares")
+            for index, variable in enumerate(variables)
+        ]
+        self._groups = tuple(groups)
+
+    def _members(self, variables: list[Any]) -> list[tuple[ConstraintSet, list[int]]]:
+        paths = [joint.path_of(variable) for variable in variables]
+        for name in self.constraint:
+            if not any(_matches(path, name) for path in paths):
+                raise ValueError(f"No layer or weight is called {name!r}. There are {paths}.")
+        members: dict[int, tuple[ConstraintSet, list[int]]] = {}
+        for index, (variable, path) in enumerate(zip(variables, paths, strict=True)):
+            own_name = path.rpartition("/")[2]
+            kernel = len(variable.shape) > 1 and own_name not in _NOT_KERNELS
+            for name, constraint in self.constraint.items():
+                asked = self.constrain_vectors or name.rpartition("/")[2] == own_name
+                if not (_matches(path, name) and (kernel or asked)):
+                    continue
+                if constraint is not None and (kernel or not constraint.joint):
+                    joint.check_unconstrained(variable)
+                    key = id(constraint) if constraint.joint else index
+                    members.setdefault(key, (constraint, []))[1].append(index)
+                break
+        return list(members.values())
+
+    def _group(self, constraint: ConstraintSet, indices: list[int]) -> _Group:
+        first = self._trainable_variables[indices[0]]
+
+        def state(name: str, size: int) -> Any:
+            name = f"{joint.path_of(first).replace('/', '_')}_{name}"
+            return self.add_variable((size,), dtype="float32", name=name) if size else None
+
+        memory = state("memory", constraint.memory_size(tuple(first.shape)))
+        return _Group(constraint, indices, state("bounds", len(constraint.bounds)), memory)
+
+    def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        for group in self._groups:
+            if gradients.keys() & group.indices:
+                self._step_within(group, gradients, ops.clip(rate, 0, 1))
+        for index in gradients:
+            if self.squares[index] is not None:
+                self._step_freely(index, gradients, rate)
+
+    def _step_within(self, group: _Group, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        weights, bounds = self._started(group)
+        averages, _ = normalized([self.averaged(index, gradients) for index in group.indices])
+        atoms, memory = group.constraint.quick_atoms(averages, group.memory)
+        for index, weight, atom in zip(
+            group.indices, weights, combined(atoms, bounds), strict=True
+        ):
+            self.assign(self._trainable_variables[index], weight + rate * (atom - weight))
+        self.assign(group.bounds, bounds)
+        if group.memory is not None:
+            self.assign(group.memory, memory)
+
+    def _started(self, group: _Group) -> tuple[Tensors, Tensor]:
+        """The weights and their bounds. The first step derives those, and enforces them."""
+        weights, bounds = self._weights(group), dense(group.bounds)
+
+        def start() -> tuple[Tensors, Tensor]:
+            derived = group.constraint.bounds_for(weights)
+            return group.constraint.shrunk(weights, derived), derived
+
+        return ops.cond(bounds[0] > 0, lambda: (weights, bounds), start)
+
+    def _step_freely(self, index: int, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        past = _SQUARES_MOMENTUM
+        squares = past * dense(self.squares[index]) + (1 - past) * ops.square(gradients[index])
+        self.assign(self.squares[index], squares)
+        steps = ops.cast(self.iterations + 1, "float32")
+        rate = rate * ops.sqrt(1 - past**steps) / (1 - self.momentum**steps)
+        change = rate * self.averaged(index, gradients) / (ops.sqrt(squares) + 1e-7)
+        self.assign_sub(self._trainable_variables[index], change)
+
+    def _weights(self, group: _Group) -> Tensors:
+        return [dense(self._trainable_variables[index]) for index in group.indices]
+
+    def diagnostics(self) -> dict[str, Diagnosis]:
+        """Each bound that has had a step, by the name of its first weight."""
+        found = {}
+        for group in self._groups if self.built else ():
+            constraint, weights, bounds = (
+                group.constraint,
+                self._weights(group),
+                dense(group.bounds),
+            )
+            if not bounds[0]:
+                continue
+            averages = [dense(self.momentums[index]) for index in group.indices]
+            atoms = constraint.minimizer(averages, bounds)
+            gap = sum(
+                ops.sum(m * (w - s)) for m, w, s in zip(averages, weights, atoms, strict=True)
+            )
+            name = joint.path_of(self._trainable_variables[group.indices[0]])
+            found[name] = Diagnosis(float(constraint.share(weights, bounds)), float(gap))
+        return found
+
+    def get_config(self) -> dict[str, Any]:
+        # A list keeps the order, and the numbers keep a joint set one object.
+        sets = list(dict.fromkeys(self.constraint.values()))
+        return super().get_config() | {
+            "sets": keras.saving.serialize_keras_object(sets),
+            "constraint": [[name, sets.index(each)] for name, each in self.constraint.items()],
+            "constrain_vectors": self.constrain_vectors,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FrankWolfe":
+        config = dict(config)
+        sets = keras.saving.deserialize_keras_object(config.pop("sets"), custom_objects)
+        config["constraint"] = {name: sets[number] for name, number in config["constraint"]}
+        return super().from_config(config, custom_objects)
+
+
+def _matches(path: str, name: str) -> bool:
+    """Whether `name` is some whole, consecutive parts of a weight's path."""
+    return fnmatch.fnmatchcase(f"/{path}/", f"*/{name}/*")

@@ -1,0 +1,208 @@
+"""Optimizers that measure a step by the path norm, and so do not notice a rescaled ReLU unit."""
+
+import dataclasses
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from zoo.constraints.base import dense, positive
+from zoo.optimizers import joint
+from zoo.optimizers.joint import Diagnosis, JointOptimizer
+from zoo.paths.network import SquaredNetwork
+from zoo.paths.tracing import Model, Tracer
+from zoo.types import Tensor
+
+# Added to gamma, which is 0 for a weight on no live path. The gradient is 0 there too.
+_TINY = 1e-30
+_EXPANSION = 6.0
+
+
+class _PathOptimizer(JointOptimizer):
+    """Knows gamma = dP / d(w^2) for every weight, where P is the squared path norm.
+
+    Its config describes the model's graph, and its variables hold the frozen weights, so that
+    it comes back from a `.keras` file without the model.
+    """
+
+    def __init__(
+        self, model: Model | SquaredNetwork, learning_rate: Any, momentum: float, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, momentum, **kwargs)
+        self._tracer = None if isinstance(model, SquaredNetwork) else Tracer(model)
+        self._network: Any = self._tracer.network if self._tracer else model
+
+    def build(self, variables: list[Any]) -> None:
+        if self.built:
+            return
+        network, tracer = self._network, self._tracer
+        shapes = [list(variable.shape) for variable in variables]
+        others = tracer and list(map(self._var_key, tracer.trainable)) != list(
+            map(self._var_key, variables)
+        )
+        if others or shapes != list(map(list, network.shapes[: network.trainable])):
+            raise ValueError(
+                f"{type(self).__name__} trains all of its model's trainable weights, and no "
+                "others. Create it after choosing which layers are frozen."
+            )
+        for variable in variables:
+            joint.check_unconstrained(variable)
+        super().build(variables)
+        self.frozen = [
+            self.add_variable(tuple(shape), self._frozen_value(n), "float32", name=f"frozen_{n}")
+            for n, shape in enumerate(network.shapes[network.trainable :])
+        ]
+
+    def _frozen_value(self, number: int) -> Any:
+        tracer = self._tracer
+        return (lambda shape, dtype: tracer.frozen()[number]) if tracer else "zeros"
+
+    def _weights(self) -> list[Tensor]:
+        return [dense(each) for each in (*self._trainable_variables, *self.frozen)]
+
+    def save_own_variables(self, store: Any) -> None:
+        if self._tracer:
+            self.build(self._tracer.trainable)
+        super().save_own_variables(store)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"model": dataclasses.asdict(self._network)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        network = SquaredNetwork.from_config(config["model"])
+        return super().from_config(config | {"model": network}, custom_objects)
+
+
+@keras.saving.register_keras_serializable("layerwise")
+class PathSGD(_PathOptimizer):
+    """w <- w - rate m / gamma (Neyshabur, Salakhutdinov and Srebro, 2015). It bounds nothing.
+
+    Args:
+        model: See `zoo.path_norm`.
+        learning_rate: A number or a schedule.
+        momentum: The weight of the past in m, the gradient's running average.
+    """
+
+    def __init__(
+        self, model: Model, learning_rate: Any = 0.01, momentum: float = 0.9, **kwargs: Any
+    ) -> None:
+        super().__init__(model, learning_rate, momentum, **kwargs)
+
+    def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        for gammas in self._network.sweep([ops.square(each) for each in self._weights()])[1]:
+            for index, gamma in gammas.items():
+                change = rate * self.averaged(index, gradients) / (gamma + _TINY)
+                self.assign_sub(self._trainable_variables[index], change)
+
+
+@keras.saving.register_keras_serializable("layerwise")
+class PathCG(_PathOptimizer):
+    """Conditional gradients under `zoo.path_norm(model) <= radius`, which holds after every step.
+
+    That set is convex in one layer at a time, so layers step in turn from the input. With B the
+    part of radius^2 that paths around a layer leave to it, and m the gradient's running average:
+
+        s = -sqrt(B) (m / gamma) / sqrt(sum m^2 / gamma)        w <- w + rate (s - w)
+
+    Args:
+        model: See `zoo.path_norm`.
+        learning_rate: The share of the way to s, from 0 to 1; or a schedule.
+        radius: By default `expansion` times the path norm at the first step.
+        expansion: By default 6.
+        momentum: The weight of the past in m.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        learning_rate: Any = 0.001,
+        radius: float | None = None,
+        expansion: float | None = None,
+        momentum: float = 0.9,
+        **kwargs: Any,
+    ) -> None:
+        joint.check_step_size(learning_rate)
+        super().__init__(model, learning_rate, momentum, **kwargs)
+        if self.use_ema:
+            raise ValueError("An average of weights can break a path bound. Drop `use_ema`.")
+        self.radius = positive("radius", radius)
+        self.expansion = positive("expansion", expansion) or _EXPANSION
+        if self._tracer:
+            self._check([*map(dense, self._tracer.trainable), *self._tracer.frozen()])
+
+    def _check(self, weights: list[Tensor]) -> None:
+        squares = [ops.square(each) for each in weights]
+        if not math.isfinite(self._network.total(squares) * self.expansion**2):
+            raise ValueError("The model's path norm overflows float32. Start from smaller weights.")
+        if self.radius and self.radius**2 <= (floor := float(self._floor(squares))):
+            raise ValueError(f"Frozen paths alone have a norm of {floor**0.5:.3g}. Raise `radius`.")
+
+    def build(self, variables: list[Any]) -> None:
+        if not self.built:
+            super().build(variables)
+            self.limit = self.add_variable((), dtype="float32", name="limit")
+
+    def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        weights, rate = self._weights(), ops.clip(rate, 0, 1)
+        squares = [ops.square(each) for each in weights]
+        total, layers = self._network.sweep(squares)
+        limit = self._limit(total)
+        for gammas in layers:
+            around = total - _dot(gammas, squares)
+            averages = {index: self.averaged(index, gradients) for index in gammas}
+            directions, reach = _atom(averages, gammas, limit - around)
+            for index, direction in directions.items():
+                weights[index] = (1 - rate) * weights[index] - (rate * reach) * direction
+                squares[index] = ops.square(weights[index])
+            total = around + _dot(gammas, squares)
+        # Only a start outside the set, or rounding, leaves anything to shrink.
+        floor = self._floor(squares)
+        shrink = ops.sqrt(ops.relu(limit - floor) / (ops.maximum(total, limit) - floor + _TINY))
+        for index in self._network.last_weights():
+            weights[index] = weights[index] * shrink
+        for variable, weight in zip(self._trainable_variables, weights, strict=False):
+            self.assign(variable, weight)
+
+    def _limit(self, total: Tensor) -> Tensor:
+        """radius^2. A network that starts at 0 is given the norm that 1 output usually has."""
+        derived = self.expansion**2 * ops.where(total > 0, total, 1)
+        limit = ops.where(self.limit > 0, self.limit, self.radius**2 if self.radius else derived)
+        self.assign(self.limit, limit)
+        return limit
+
+    def _floor(self, squares: list[Tensor]) -> Tensor:
+        """The part of P on paths that have no trainable weight."""
+        network = self._network
+        last, bypassed = network.last_weights(), network.bypassed()
+        squares = [ops.zeros_like(x) if n in last else x for n, x in enumerate(squares)]
+        return network.total(squares) if bypassed else 0.0
+
+    def diagnostics(self) -> dict[str, Diagnosis]:
+        """The bound, once it has had a step. Its gap is the sum of the layers'."""
+        if not (self.built and float(self.limit)):
+            return {}
+        weights, gap = self._weights(), 0.0
+        squares = [ops.square(each) for each in weights]
+        total, layers = self._network.sweep(squares)
+        for gammas in layers:
+            averages = {index: dense(self.momentums[index]) for index in gammas}
+            directions, reach = _atom(averages, gammas, self.limit - total + _dot(gammas, squares))
+            gap += float(_dot(averages, weights) + reach * _dot(averages, directions))
+        return {"paths": Diagnosis(float(ops.sqrt(total / self.limit)), gap)}
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"radius": self.radius, "expansion": self.expansion}
+
+
+def _atom(
+    averages: dict[int, Tensor], gammas: dict[int, Tensor], budget: Tensor
+) -> tuple[dict[int, Tensor], Tensor]:
+    """A layer's atom is -reach * direction. It is 0 where the gradient is too small to square."""
+    directions = {index: averages[index] / (gamma + _TINY) for index, gamma in gammas.items()}
+    return directions, ops.sqrt(ops.relu(budget)) * ops.rsqrt(_dot(averages, directions) + 1e-26)
+
+
+def _dot(some: dict[int, Tensor], others: Any) -> Tensor:
+    return sum(ops.sum(each * others[index]) for index, each in some.items())

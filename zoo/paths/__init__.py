@@ -1,0 +1,1 @@
+"""The path norm of a ReLU network."""
