@@ -1,6 +1,6 @@
 """Train the documented experiments from nothing, and score their exported SavedModels.
 
-    python -m benchmarks.accuracy DATA [NAME ...] [--seeds 0 1 2]
+    python -m benchmarks.accuracy DATA [NAME ...] [--seeds 0 1 2] [--keep RUNS]
 
 DATA holds mnist.npz, fashion_mnist.npz, cifar10.npz and imagenette/.
 """
@@ -31,6 +31,9 @@ EXPERIMENTS = {
     "quickstart_mnist": ("quickstart", "mnist.npz", "--epochs=1"),
     "fashion_mnist": ("fashion_mnist", "fashion_mnist.npz", ""),
     "cifar10_fast": ("cifar10_fast", "cifar10.npz", ""),
+    "cifar10_good": ("cifar10_best", "cifar10.npz", "--widths=32,96,192,384,384 --epochs=4,4,11"),
+    "cifar10_best": ("cifar10_best", "cifar10.npz", ""),
+    "cifar10_sequential": ("cifar10_fast", "cifar10.npz", "--epochs=3,3,6"),
     "cifar10_end_to_end": ("cifar10_fast", "cifar10.npz", "--schedule=end_to_end --epochs=7.5"),
     "cifar10_decoupled": ("cifar10_fast", "cifar10.npz", "--schedule=decoupled --epochs=4.3"),
     **{f"small_k{k}": ("cifar10_fast", "cifar10.npz", f"{_SMALL_NET} --k={k}") for k in (1, 2, 3)},
@@ -49,11 +52,13 @@ def served_accuracy(version: Path, dataset: str) -> float:
     return float(np.mean(labels == np.strings.encode(data.class_names)[test.labels]))
 
 
-def measure(name: str, data: Path, seed: int) -> None:
+def measure(name: str, data: Path, seed: int, keep: Path | None) -> None:
     config, dataset, flags = EXPERIMENTS[name]
     dataset = dataset if dataset == "sample" else str(data / dataset)
     flagfile = [f"--flagfile=configs/{config}.cfg"]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(keep or scratch, f"{name}-{seed}")
+        folder.mkdir(parents=True)  # It fails on an old run, which would resume and seem quick.
         where = [f"--dataset={dataset}", f"--run_dir={folder}", f"--seed={seed}"]
         seconds, _ = run("-m", "trainers.greedy", *flagfile, *flags.split(), *where)
         metrics = json.loads(Path(folder, "metrics.json").read_text())
@@ -77,7 +82,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", default=list(EXPERIMENTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--keep", type=Path, help="a folder to keep the runs in")
     arguments = parser.parse_args()
     for seed in arguments.seeds:
         for name in arguments.names:
-            measure(name, arguments.data, seed)
+            measure(name, arguments.data, seed, arguments.keep)

@@ -6,11 +6,14 @@ DATA holds mnist.npz, fashion_mnist.npz, kyoto/ and caltech101/. The networks ar
 or found there. The parts: mnist, dbn, caltech, objects, completion.
 """
 
+import itertools
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
 import zoo
@@ -28,6 +31,7 @@ from trainers.settings import BeliefSettings, ProbeSettings
 from zoo.belief.likelihood import log_likelihood
 
 DOCS = Path(__file__).parents[1] / "docs"
+GRIDS = (1, 2, 4, 6)
 OBJECTS = ("Faces_easy", "car_side", "elephant", "chair")
 
 
@@ -101,41 +105,60 @@ def dbn() -> None:
     few_label_errors("mnist_dbn", stack, False)
 
 
+def pyramids(stack: zoo.Stack, images: np.ndarray) -> list[np.ndarray]:
+    """Each layer's `features` on grids of 1, 2, 4 and 6, of pictures at their own size."""
+    old = stack.preprocessing
+    maps = zoo.layers.Preprocessing(images.shape[1:3], old.mean, old.std, whiten=True)(images)
+    found = []
+    for block in stack.blocks:
+        maps = block(maps)
+        found.append(np.hstack([block.features(maps, g) * (1 if g > 2 else 0.5) for g in GRIDS]))
+    return found
+
+
+def least_squares_svm(train: Examples, test: Examples) -> np.ndarray:
+    targets = np.eye(train.labels.max() + 1, dtype="float32")[train.labels]
+    machine = KernelRidge(0.02, kernel="rbf", gamma=0.25).fit(train.features, targets)
+    return machine.predict(test.features).argmax(1)
+
+
 def caltech() -> None:
     stack = trained("natural_cdbn", "cdbn_natural", "kyoto")
     for name in ("bases_1.png", "bases_2.png"):
         shutil.copyfile(RUNS / "natural_cdbn" / name, DOCS / f"natural_{name}")
-    both = splits("caltech101", stack)
-    control = untrained(stack, pixels(both[0].divide(32, 0)[0], stack))
-    labels = np.concatenate([split.labels for split in both])
-    (raw, random), (_, first, second) = (
-        [
-            np.concatenate([part.features for part in layer])
-            for layer in zip(*(features_by_layer(model, s, 32) for s in both), strict=True)
-        ]
-        for model in (control, stack)
-    )
+    paths = sorted(DATA.glob("caltech101/*/*"))
+    _, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
+    whole = [Image.open(path).convert("L") for path in paths]
+    stretched, small = (np.stack([x.resize((n, n)) for x in whole])[..., None] for n in (192, 32))
+    control = untrained(stack, stretched[::150])
+    batches = np.array_split(stretched, len(paths) // 32)
+    found = [pyramids(control, batch) + pyramids(stack, batch) for batch in batches]
+    random, first, second = map(np.concatenate, zip(*found, strict=True))
     sets = {
-        "pixels": raw,
+        "pixels": small.reshape(len(paths), -1).astype("float32"),
         "untrained": random,
         "layer 1": first,
         "layers 1-2": np.hstack([first, second]),
     }
-    for per_class in (15, 30):
-        for name, features in sets.items():
-            scores = []
-            for draw in range(5):
-                rng = np.random.default_rng(draw)
-                members = [rng.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels)]
-                parts = ([m[:per_class] for m in members], [m[per_class:] for m in members])
-                train, test = scaled(
-                    *(Examples(features[i], labels[i]) for i in map(np.hstack, parts))
-                )
-                guesses = GaussianSVM(10).fit(*train).predict(test.features)
-                scores.append(balanced_accuracy_score(test.labels, guesses))
-            row = {"features": name, "per_class": per_class}
-            scored = {"accuracy": float(np.mean(scores)), "deviation": float(np.std(scores))}
-            record("belief_caltech", row | scored, key=list(row))
+    classifiers = {
+        "svm": lambda train, test: GaussianSVM(10).fit(*train).predict(test.features),
+        "least squares": least_squares_svm,
+    }
+    for per_class, name, classifier in itertools.product((15, 30), sets, classifiers):
+        scores = []
+        for draw in range(5):
+            rng = np.random.default_rng(draw)
+            members = [rng.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels)]
+            parts = ([m[:per_class] for m in members], [m[per_class:] for m in members])
+            rows = list(map(np.hstack, parts))
+            features = sets[name] / np.sqrt(sets[name][rows[0]].std(0))
+            train, test = scaled(*(Examples(features[i], labels[i]) for i in rows))
+            scores.append(
+                balanced_accuracy_score(test.labels, classifiers[classifier](train, test))
+            )
+        row = {"features": name, "per_class": per_class, "classifier": classifier}
+        scored = {"accuracy": float(np.mean(scores)), "deviation": float(np.std(scores))}
+        record("belief_caltech", row | scored, key=list(row))
 
 
 def unseen_pictures(name: str, stack: zoo.Stack, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -149,6 +172,8 @@ def objects() -> None:
     for name in OBJECTS:
         flags = f"--classes={name}", f"--base={RUNS}/natural_cdbn", "--max_examples=40"
         stack = trained(name, "cdbn_objects", "caltech101", *flags)
+        if name == "Faces_easy":
+            shutil.copyfile(RUNS / name / "bases_3.png", DOCS / "face_bases_3.png")
         _, positives = unseen_pictures(name, stack, 40)
         data = sources.open_data(BeliefSettings(dataset=DATA / "caltech101"))
         others = data.test.take(np.flatnonzero(data.test.labels != data.class_names.index(name)))

@@ -22,15 +22,26 @@ def run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / 1024
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The quickest of several calls, after one to warm up."""
-    work()
-    times = []
-    for _ in range(repeats):
+def best_in_turn(
+    works: Sequence[Callable[[], object]], repeats: int = 5, pause: float = 0
+) -> list[float]:
+    """Each one's quickest call, after one to warm up. They take turns, and so share any noise.
+
+    Another library's threads spin for a while after their work, which `pause` waits out.
+    """
+
+    def seconds(work: Callable[[], object]) -> float:
+        time.sleep(pause)
         started = time.perf_counter()
         work()
-        times.append(time.perf_counter() - started)
-    return min(times)
+        return time.perf_counter() - started
+
+    _, *rounds = ([seconds(work) for work in works] for _ in range(repeats + 1))
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
+    return best_in_turn([work], repeats)[0]
 
 
 def record(table: str, row: dict[str, Any], key: Sequence[str]) -> None:

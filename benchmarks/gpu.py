@@ -3,7 +3,8 @@
     KERAS_BACKEND=jax XLA_PYTHON_CLIENT_PREALLOCATE=false python -m benchmarks.gpu [PART ...]
 
 The parts: `agreement` holds a stage's loss and gradient against PyTorch's in float32, `fit` trains
-the quickstart network with `model.fit`, and a config's name times a step of each of its stages.
+the quickstart network with `model.fit`, `bounds` holds each constrained optimizer to its bound, and
+a config's name times a step of each of its stages.
 """
 
 import sys
@@ -16,28 +17,15 @@ import torch
 
 import zoo
 from benchmarks.common import best_seconds, record
+from benchmarks.networks import settings_of, stacks
 from benchmarks.torch_peer import TorchStage
-from export.cli import command
 from trainers.methods.networks import architecture_of
-from trainers.settings import GreedySettings
+from zoo.optimizers import FrankWolfe, PathCG
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HARDWARE = jax.devices()[0].device_kind
+SAMPLE = Path(__file__).parents[1] / "trainers/data/sample/fashion_mnist.npz"
 STEPS = 10
-
-
-def stacks(config: str, *flags: str):
-    """The config's untrained stack at each depth, with a random batch."""
-    settings = command.parse(GreedySettings, [f"--flagfile=configs/{config}.cfg", *flags])
-    size, classes = (settings.image_size, 1000) if settings.image_size else ((32, 32), 10)
-    rng = np.random.default_rng(0)
-    inputs = rng.standard_normal((settings.batch_size, *size, 3), np.float32)
-    labels = rng.integers(classes, size=settings.batch_size)
-    preprocessing = zoo.layers.Preprocessing(size, [0] * 3, [1] * 3)
-    stack = zoo.Stack(preprocessing, class_names=list(map(str, range(classes))))
-    for index in range(settings.depth):
-        stack = architecture_of(settings).extend(stack, index)
-        yield stack, inputs, labels
 
 
 def top_stage(stack: zoo.Stack, policy: str) -> keras.Model:
@@ -62,7 +50,9 @@ def values(variables):
 def agreement() -> None:
     torch.backends.cudnn.allow_tf32 = False
     for config, depth in (("cifar10_k1", 3), ("cifar10_k3", 3), ("vgg11", 2)):
-        *_, (stack, inputs, labels) = stacks(config, f"--max_layers={depth}", "--batch_size=8")
+        *_, (stack, inputs, labels) = stacks(
+            settings_of(config, f"--max_layers={depth}", "--batch_size=8")
+        )
         model, peer = top_stage(stack, "float32"), TorchStage(stack, False, DEVICE)
         weights = values(model.trainable_variables), values(model.non_trainable_variables)
         with jax.default_matmul_precision("highest"):
@@ -79,8 +69,8 @@ def agreement() -> None:
 
 
 def fit() -> None:
-    data = np.load(Path(__file__).parents[1] / "trainers/data/sample/fashion_mnist.npz")
-    settings = command.parse(GreedySettings, ["--flagfile=configs/quickstart.cfg"])
+    data = np.load(SAMPLE)
+    settings = settings_of("quickstart")
     preprocessing = zoo.layers.Preprocessing((28, 28), [0.29], [0.35])
     stack = zoo.Stack(preprocessing, class_names=data["class_names"].tolist())
     inputs, labels = preprocessing(data["x_train"]), data["y_train"]
@@ -99,6 +89,29 @@ def fit() -> None:
         )
         row = {"layer": index + 1, "accuracy": accuracy, "hardware": HARDWARE}
         record("gpu_fit", row, key=["layer"])
+
+
+def bounds() -> None:
+    """The most of its bound that a CNN uses after any step, by a norm in full precision."""
+    data = np.load(SAMPLE)
+    images, labels = data["x_train"].astype("float32") / 255, data["y_train"]
+    for name in (*zoo.constraints.__all__[2:], "PathCG"):
+        layers = [keras.layers.Conv2D(32, size, 2, activation="relu") for size in (5, 3)]
+        layers += [keras.layers.Flatten(), keras.layers.Dense(10)]
+        model = keras.Sequential([keras.Input(images.shape[1:]), *layers])
+        kernels = [weight for weight in model.weights if weight.name == "kernel"]
+        ball = None if name == "PathCG" else getattr(zoo.constraints, name)(0.5)
+        # At a rate of 1 every step lands on an atom, where the bound is tight.
+        optimizer = FrankWolfe(1, ball) if ball else PathCG(model, 1, radius=0.5)
+        model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        usages = []
+        for rows in np.split(np.arange(640), 5):
+            model.train_on_batch(images[rows], labels[rows])
+            with jax.default_matmul_precision("highest"):
+                groups = [kernels] if ball and ball.joint else kernels
+                usages += map(ball.usage, groups) if ball else [zoo.path_norm(model) / 0.5]
+        row = {"bound": name, "excess": float(max(usages)) - 1, "hardware": HARDWARE}
+        record("gpu_bounds", row, key=["bound"])
 
 
 def our_step_seconds(stack: zoo.Stack, inputs, labels) -> float:
@@ -137,7 +150,7 @@ def peer_step_seconds(stack: zoo.Stack, inputs, labels, tuned: bool) -> float:
 
 def time_stages(config: str) -> None:
     torch.backends.cudnn.benchmark = True
-    for stack, inputs, labels in stacks(config):
+    for stack, inputs, labels in stacks(settings_of(config)):
         row = {
             "config": config,
             "layer": stack.depth,
@@ -149,5 +162,6 @@ def time_stages(config: str) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["agreement", "fit", "cifar10_k1", "cifar10_k3", "vgg11"]:
-        {"agreement": agreement, "fit": fit}.get(part, lambda part=part: time_stages(part))()
+    PARTS = {part.__name__: part for part in (agreement, fit, bounds)}
+    for part in sys.argv[1:] or [*PARTS, "cifar10_k1", "cifar10_k3", "vgg11"]:
+        PARTS[part]() if part in PARTS else time_stages(part)

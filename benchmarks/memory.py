@@ -24,7 +24,8 @@ def train_with_gradient_checkpoints() -> None:
 
     from export.cli import command
     from trainers.loop.growth import grow
-    from trainers.methods.supervised import Supervised, SupervisedStage
+    from trainers.methods.greedy import Greedy
+    from trainers.methods.supervised import SupervisedStage
     from trainers.settings import GreedySettings
 
     class Segment(keras.Layer):
@@ -40,7 +41,7 @@ def train_with_gradient_checkpoints() -> None:
 
             return tf.recompute_grad(through)(maps)
 
-    class Checkpointed(Supervised):
+    class Checkpointed(Greedy):
         def stage(self, blocks, head, plan):
             size = math.isqrt(len(blocks))
             segments = [Segment(blocks[i : i + size]) for i in range(0, len(blocks), size)]

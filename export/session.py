@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.util import deprecation
 
 Call = Callable[[str, Any], dict[str, np.ndarray]]
 
@@ -17,7 +18,7 @@ def served(version: Path) -> Iterator[Call]:
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
     # Not `with session`, which would make its graph the default for the caller's code too.
     with contextlib.closing(tf.compat.v1.Session(graph=tf.Graph(), config=config)) as session:
-        with session.graph.as_default():
+        with session.graph.as_default(), deprecation.silence():
             graph = tf.compat.v1.saved_model.load(session, ["serve"], str(version))
         signatures = graph.signature_def
 

@@ -114,7 +114,9 @@ def gan_run(tiny_npz, tmp_path_factory):
 def test_the_discriminator_is_bounded_and_each_epoch_is_scored(gan_run):
     gan, (row,) = zoo.load(gan_run).blocks[0], helpers.metrics(gan_run)["layers"]
     kernels = [weight for weight in gan.discriminator.weights if weight.name == "kernel"]
-    assert row["bound_usage"] == pytest.approx(max(map(np.linalg.norm, kernels)) / 0.5, rel=1e-4)
+    assert row["bound_usage"] == pytest.approx(
+        max(map(sets.SpectralBall(0.5).usage, kernels)), rel=1e-4
+    )
     assert row["bound_usage"] <= 1 and len(row["bounds"]) == len(kernels) == 2
     assert all(0 < point["validation_ssim"] < 1 for point in row["curve"])
     assert 5 < row["mean_fill_psnr"] < 20

@@ -7,7 +7,7 @@ import tensorflow_datasets as tfds
 
 from tests import helpers
 from trainers.data.sources import open_data
-from trainers.settings import DataSettings
+from trainers.settings import DataSettings, InpaintSettings
 from zoo import InputError
 from zoo.pictures.decode import decode
 
@@ -47,6 +47,27 @@ def test_a_builders_records_keep_their_labels(tmp_path):
     pictures = [decode(item).numpy() for item in data.train.reader.items(data.train.rows)]
     found = {p.tobytes(): y for p, y in zip(pictures, data.train.labels, strict=True)}
     assert found == {image.tobytes(): y for image, y in zip(IMAGES, LABELS, strict=True)}
+
+
+class LayerwiseFaces(LayerwiseBars):
+    """Laid out as celeb_a is: attributes, but no class."""
+
+    def _info(self):
+        features = {
+            "attributes": {"Smiling": np.bool_},
+            "image": tfds.features.Image(shape=(20, 20, 3)),
+        }
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _generate_examples(self, labels):
+        for key in range(len(labels)):
+            yield key, {"attributes": {"Smiling": True}, "image": IMAGES[key]}
+
+
+def test_a_set_without_classes_serves_a_trainer_that_needs_none(tmp_path):
+    data = open_data(InpaintSettings(dataset="layerwise_faces", data_dir=tmp_path))
+    assert [len(split) for split in data.splits().values()] == [12, 5, 3]
+    assert decode(data.test.reader.items(data.test.rows)[0]).shape == (20, 20, 3)
 
 
 def tar(members):

@@ -150,3 +150,30 @@ def test_what_would_break_the_bound_is_refused():
     kernel.constraint = keras.constraints.UnitNorm()
     with pytest.raises(ValueError, match="Keras constraint"):
         FrankWolfe().build([kernel])
+
+
+ON_JAX = """
+import sys
+sys.modules["tensorflow"] = None
+import keras, numpy as np, zoo
+from zoo.constraints import GridTVBall, NuclearBall
+
+layers = keras.layers.Conv2D(2, 5, name="conv"), keras.layers.Flatten(), keras.layers.Dense(2)
+model = keras.Sequential([keras.Input((6, 6, 1)), *layers])
+smooth, thin = GridTVBall(0.5), NuclearBall(0.5)
+
+def fit(optimizer):
+    model.compile(optimizer, "mse")
+    for _ in range(3):
+        model.train_on_batch(np.ones((4, 6, 6, 1)), np.full((4, 2), 9.0))
+
+fit(zoo.optimizers.FrankWolfe(0.5, {"conv": smooth, "*": thin}))
+print(smooth.usage(layers[0].kernel), thin.usage(layers[2].kernel))
+fit(zoo.optimizers.PathCG(model, 0.5, radius=0.1))
+print(zoo.path_norm(model) / 0.1)
+"""
+
+
+def test_the_bounds_hold_on_jax_without_tensorflow():
+    _, output, errors = helpers.finish(helpers.start("-c", ON_JAX, KERAS_BACKEND="jax"))
+    assert [0.3 < float(each) <= 1 + 1e-5 for each in output.split()] == [True] * 3, errors

@@ -23,7 +23,7 @@ _HEADER, _FOOTER = 12, 4
 
 def read_tfds(settings: DataSettings) -> Data:
     builder = _builder(settings)
-    image, label = _keys(builder)
+    image, label = _keys(builder, settings.needs_labels)
     if not builder.is_prepared():
         _prepare(builder, settings)
     info = builder.info
@@ -40,7 +40,7 @@ def read_tfds(settings: DataSettings) -> Data:
     if "train" not in splits:
         raise InputError(f"--dataset={settings.dataset} has no labelled train split. Use another.")
     identity = digest(info.full_name, *(split.labels for split in splits.values()))
-    return Data.of(list(info.features[label].names), identity, splits)
+    return Data.of(list(info.features[label].names) if label else [], identity, splits)
 
 
 def _builder(settings: DataSettings) -> Any:
@@ -55,16 +55,17 @@ def _builder(settings: DataSettings) -> Any:
         ) from None
 
 
-def _keys(builder: Any) -> tuple[str, str]:
-    """The names of the picture and its class; the supervised pair first."""
+def _keys(builder: Any, needs_labels: bool) -> tuple[str, str | None]:
+    """The names of the picture and of its class, if it has one; the supervised pair first."""
     features = builder.info.features
     supervised = [key for key in builder.info.supervised_keys or () if isinstance(key, str)]
     keys = [*supervised, *sorted(features, key=lambda key: key not in ("image", "label"))]
     images = [key for key in keys if isinstance(features[key], tfds.features.Image)]
     labels = [key for key in keys if isinstance(features[key], tfds.features.ClassLabel)]
-    if not (images and labels):
-        raise InputError(f"--dataset={builder.name} has no pictures with a class. Use another.")
-    return images[0], labels[0]
+    if not images or (needs_labels and not labels):
+        lacks = "classes" if images else "pictures"
+        raise InputError(f"--dataset={builder.name} has no {lacks}. Use another.")
+    return images[0], labels[0] if labels else None
 
 
 def _prepare(builder: Any, settings: DataSettings) -> None:
@@ -88,12 +89,14 @@ def _prepare(builder: Any, settings: DataSettings) -> None:
         ) from error
 
 
-def _split(shards: list[str], image: str, label: str) -> Split | None:
-    """The labelled records, if the first is one."""
+def _split(shards: list[str], image: str, label: str | None) -> Split | None:
+    """The labelled records, if the first is one. Without a `label`, all are of class 0."""
 
     def describe(records: Tensor) -> Tensor:
-        parsed = tf.io.parse_example(records, {label: tf.io.FixedLenFeature((), tf.int64)})
-        return tf.stack([tf.cast(tf.strings.length(records), tf.int64), parsed[label]], 1)
+        lengths = tf.cast(tf.strings.length(records), tf.int64)
+        wanted = {label: tf.io.FixedLenFeature((), tf.int64)}
+        labels = tf.io.parse_example(records, wanted)[label] if label else tf.zeros_like(lengths)
+        return tf.stack([lengths, labels], 1)
 
     def index() -> np.ndarray:
         """A row (shard, offset, length, label) a record."""

@@ -12,7 +12,7 @@ _inherited = WholeNetworkSettings.with_default
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class InpaintSettings(WholeNetworkSettings):
-    """The GAN. The optimizer's flags are the discriminator's; the generator takes Adam."""
+    """The GAN. The optimizer is the discriminator's, and its default --constraint is spectral."""
 
     trainer: ClassVar = "trainers.inpaint"
     needs_labels: ClassVar = False
@@ -25,7 +25,7 @@ class InpaintSettings(WholeNetworkSettings):
     latent_size: int = flag(
         100, "The numbers that a picture is made from.", minimum=1, maximum=4096
     )
-    generator_rate: float = flag(0.001, "The generator's peak learning rate.", minimum=0)
+    generator_rate: float = flag(0.001, "The peak rate of the generator's Adam.", minimum=0)
     hide: Part = flag("centre", "The part of unseen pictures that is inpainted, to score the GAN.")
     scored_pictures: int = flag(
         128, "How many are inpainted after each epoch, and at the end.", minimum=1, free=True
@@ -41,3 +41,6 @@ class InpaintSettings(WholeNetworkSettings):
         super().__post_init__()
         if len(self.widths) > 1:
             raise FlagError("--widths is a list. Give the first layer's, which the others double.")
+        if self.optimizer == "frank_wolfe" and not self.constraint:
+            object.__setattr__(self, "constraint", ("spectral",))
+            object.__setattr__(self, "expansion", self.expansion or 40.0)

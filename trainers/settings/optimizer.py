@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, ClassVar, Literal
 
-from export.cli.settings import FlagError, Settings, flag
+from export.cli.settings import FlagError, Settings, flag, spell
 
 Optimizer = Literal["orthogonal", "sgd", "adam", "frank_wolfe", "path_cg", "path_sgd"]
 Constraint = Literal[
@@ -96,8 +96,8 @@ class OptimizerSettings(Settings):
         for name, readers in _READERS.items():
             if getattr(self, name) and self.optimizer not in readers:
                 raise FlagError(
-                    f"--{name} has no effect on --optimizer={self.optimizer}. Drop it, or choose "
-                    f"{' or '.join(readers)}."
+                    f"--{name} has no effect on --optimizer={self.optimizer}. Give --{name}="
+                    f"{spell(self.flags()[name].default)}, or choose {' or '.join(readers)}."
                 )
         if self.optimizer in _READERS["radius"] and max(self.learning_rate or [0]) > 1:
             raise FlagError("--learning_rate is a share of the way to the atom. Give at most 1.")

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from zoo.constraints.base import ConstraintSet, Tensors, length, positive, unit
+from zoo.errors import InputError
 from zoo.types import Tensor
 
 
@@ -86,10 +87,10 @@ class _Chain:
             raise ValueError(f"NetworkTVBall bounds kernels alone; got shapes {self.shapes}.")
         self.widths = [self.shapes[0][-2], *(shape[-1] for shape in self.shapes)]
         for shape, inputs in zip(self.shapes, self.widths, strict=False):
-            if shape[-2] != inputs and (len(shape) > 2 or shape[0] % inputs):
-                raise ValueError(
+            if shape[-2] % inputs:
+                raise InputError(
                     f"NetworkTVBall needs a chain of layers, but a kernel of shape {shape} "
-                    f"follows one with {inputs} outputs."
+                    f"follows one with {inputs} outputs. Choose another set."
                 )
         self.edges = [math.prod(shape) for shape in self.shapes]
 

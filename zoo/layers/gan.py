@@ -39,7 +39,7 @@ class DCGAN(Block):
     def build(self, input_shape: Shape) -> None:
         self.picture_shape = tuple(input_shape[1:])
         rng, smallest = np.random.default_rng(self.seed), self.compute_output_shape(input_shape)[1:]
-        widths = self._widths(input_shape)
+        widths = self._widths()
 
         def part(kind: str, name: str, *arguments: Any, **options: Any) -> keras.Layer:
             if kind.startswith(("Conv", "Dense")):
@@ -78,12 +78,12 @@ class DCGAN(Block):
         maps = self.generator(latents, training=training)[:, :height, :width]
         return ops.tanh(ops.cast(maps, "float32"))
 
-    def _widths(self, shape: Shape) -> list[int]:
-        halvings = max(math.ceil(math.log2(max(shape[1:3]) / _SMALLEST_SIDE)), 1)
+    def _widths(self) -> list[int]:
+        halvings = max(math.ceil(math.log2(max(self.picture_shape[:2]) / _SMALLEST_SIDE)), 1)
         return [self.width * 2 ** min(n, _MOST_DOUBLINGS) for n in range(halvings)]
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        widths = self._widths(input_shape)
+        widths = self._widths()
         sides = (math.ceil(side / 2 ** len(widths)) for side in input_shape[1:3])
         return input_shape[0], *sides, widths[-1]
 

@@ -1,6 +1,7 @@
 """Optimizers that measure a step by the path norm, and so do not notice a rescaled ReLU unit."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -8,6 +9,7 @@ import keras
 from keras import ops
 
 from zoo.constraints.base import dense, positive
+from zoo.errors import InputError
 from zoo.optimizers import joint
 from zoo.optimizers.joint import Diagnosis, JointOptimizer
 from zoo.paths.network import SquaredNetwork
@@ -49,14 +51,17 @@ class _PathOptimizer(JointOptimizer):
         for variable in variables:
             joint.check_unconstrained(variable)
         super().build(variables)
+        # Initializers run outside any graph that is being traced, so they read the model.
+        values = functools.cache(tracer.frozen) if tracer else None
         self.frozen = [
-            self.add_variable(tuple(shape), self._frozen_value(n), "float32", name=f"frozen_{n}")
+            self.add_variable(
+                tuple(shape),
+                (lambda shape, dtype, n=n: values()[n]) if values else "zeros",
+                "float32",
+                name=f"frozen_{n}",
+            )
             for n, shape in enumerate(network.shapes[network.trainable :])
         ]
-
-    def _frozen_value(self, number: int) -> Any:
-        tracer = self._tracer
-        return (lambda shape, dtype: tracer.frozen()[number]) if tracer else "zeros"
 
     def _weights(self) -> list[Tensor]:
         return [dense(each) for each in (*self._trainable_variables, *self.frozen)]
@@ -91,7 +96,7 @@ class PathSGD(_PathOptimizer):
         super().__init__(model, learning_rate, momentum, **kwargs)
 
     def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
-        for gammas in self._network.sweep([ops.square(each) for each in self._weights()])[1]:
+        for gammas, _ in self._network.sweep([ops.square(each) for each in self._weights()])[1]:
             for index, gamma in gammas.items():
                 change = rate * self.averaged(index, gradients) / (gamma + _TINY)
                 self.assign_sub(self._trainable_variables[index], change)
@@ -135,7 +140,7 @@ class PathCG(_PathOptimizer):
     def _check(self, weights: list[Tensor]) -> None:
         squares = [ops.square(each) for each in weights]
         if not math.isfinite(self._network.total(squares) * self.expansion**2):
-            raise ValueError("The model's path norm overflows float32. Start from smaller weights.")
+            raise InputError("The model's path norm overflows float32. Start from smaller weights.")
         if self.radius and self.radius**2 <= (floor := float(self._floor(squares))):
             raise ValueError(f"Frozen paths alone have a norm of {floor**0.5:.3g}. Raise `radius`.")
 
@@ -149,14 +154,14 @@ class PathCG(_PathOptimizer):
         squares = [ops.square(each) for each in weights]
         total, layers = self._network.sweep(squares)
         limit = self._limit(total)
-        for gammas in layers:
-            around = total - _dot(gammas, squares)
+        for gammas, through in layers:
+            around = total - through()
             averages = {index: self.averaged(index, gradients) for index in gammas}
             directions, reach = _atom(averages, gammas, limit - around)
             for index, direction in directions.items():
                 weights[index] = (1 - rate) * weights[index] - (rate * reach) * direction
                 squares[index] = ops.square(weights[index])
-            total = around + _dot(gammas, squares)
+            total = around + through()
         # Only a start outside the set, or rounding, leaves anything to shrink.
         floor = self._floor(squares)
         shrink = ops.sqrt(ops.relu(limit - floor) / (ops.maximum(total, limit) - floor + _TINY))
@@ -168,7 +173,8 @@ class PathCG(_PathOptimizer):
     def _limit(self, total: Tensor) -> Tensor:
         """radius^2. A network that starts at 0 is given the norm that 1 output usually has."""
         derived = self.expansion**2 * ops.where(total > 0, total, 1)
-        limit = ops.where(self.limit > 0, self.limit, self.radius**2 if self.radius else derived)
+        stored = dense(self.limit)
+        limit = ops.where(stored > 0, stored, self.radius**2 if self.radius else derived)
         self.assign(self.limit, limit)
         return limit
 
@@ -186,11 +192,11 @@ class PathCG(_PathOptimizer):
         weights, gap = self._weights(), 0.0
         squares = [ops.square(each) for each in weights]
         total, layers = self._network.sweep(squares)
-        for gammas in layers:
+        for gammas, through in layers:
             averages = {index: dense(self.momentums[index]) for index in gammas}
-            directions, reach = _atom(averages, gammas, self.limit - total + _dot(gammas, squares))
+            directions, reach = _atom(averages, gammas, dense(self.limit) - total + through())
             gap += float(_dot(averages, weights) + reach * _dot(averages, directions))
-        return {"paths": Diagnosis(float(ops.sqrt(total / self.limit)), gap)}
+        return {"paths": Diagnosis(float(ops.sqrt(total / dense(self.limit))), gap)}
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"radius": self.radius, "expansion": self.expansion}

@@ -7,7 +7,7 @@ ReLU is the identity on such a network, so every step is linear in its input and
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -31,6 +31,18 @@ class Step:
         return output + squares[1] if len(squares) > 1 else output
 
 
+class Visit(NamedTuple):
+    """A layer's turn in a sweep.
+
+    Attributes:
+        gammas: dP / d(w^2) of its trainable weights, by their numbers.
+        through: Gives the part of P on paths through them, sum gamma w^2, as they now are.
+    """
+
+    gammas: dict[int, Tensor]
+    through: Callable[[], Tensor]
+
+
 @dataclasses.dataclass(frozen=True)
 class SquaredNetwork:
     """Steps in order, of which the last gives the output.
@@ -52,8 +64,8 @@ class SquaredNetwork:
     def total(self, squares: Sequence[Tensor]) -> Tensor:
         return ops.sum(self.forward(squares)[-1])
 
-    def sweep(self, squares: list[Tensor]) -> tuple[Tensor, Iterator[dict[int, Tensor]]]:
-        """P, and then for each layer from the input on, dP / d(w^2) of its trainable weights.
+    def sweep(self, squares: list[Tensor]) -> tuple[Tensor, Iterator[Visit]]:
+        """P, and then each layer that trains, from the input on.
 
         Whatever the caller has put in `squares` for one layer counts for the next. The layers
         above are still as they were, so one backward pass serves for all.
@@ -61,13 +73,19 @@ class SquaredNetwork:
         outputs = self.forward(squares)
         slopes = self._backward(outputs, squares)
 
-        def layers() -> Iterator[dict[int, Tensor]]:
+        def visit(step: Step, slope: Tensor) -> Visit:
+            def through() -> Tensor:
+                own = [squares[n] if n < self.trainable else 0 * squares[n] for n in step.weights]
+                return ops.sum(slope * step(outputs, own))
+
+            found = _pulled_back(step, slope, outputs, [squares[n] for n in step.weights], 1)
+            pairs = zip(step.weights, found, strict=True)
+            return Visit({n: gamma for n, gamma in pairs if n < self.trainable}, through)
+
+        def layers() -> Iterator[Visit]:
             for number, (step, slope) in enumerate(zip(self.steps, slopes, strict=True)):
                 if any(each < self.trainable for each in step.weights):
-                    own = [squares[each] for each in step.weights]
-                    found = _pulled_back(step, slope, outputs, own, argument=1)
-                    pairs = zip(step.weights, found, strict=True)
-                    yield {index: gamma for index, gamma in pairs if index < self.trainable}
+                    yield visit(step, slope)
                 outputs[number] = step(outputs, [squares[each] for each in step.weights])
 
         return ops.sum(outputs[-1]), layers()

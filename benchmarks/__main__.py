@@ -1,0 +1,31 @@
+"""Write every file behind the docs' speed figures. It takes about two hours on two quiet cores.
+
+    python -m benchmarks DATA RUNS
+
+DATA holds mnist.npz, fashion_mnist.npz, cifar10.npz and imagenette/. RUNS is a folder to train in.
+Each part is a module that runs alone too.
+"""
+
+import sys
+
+from benchmarks.common import run
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    data, runs = sys.argv[1:]
+    photos = f"{data}/imagenette/train"
+    parts = {
+        "machine": [],
+        "stages": [],
+        "accuracy": [data],
+        "inference": [photos],
+        "early_exit": [data, runs],
+        "loading": [photos],
+        "memory": [],
+        "rbm_speed": [],
+        "optimizer_speed": [],
+        "scaling": [],
+    }
+    for name, arguments in parts.items():
+        run("-m", f"benchmarks.{name}", *arguments)

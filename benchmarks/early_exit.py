@@ -1,0 +1,51 @@
+"""The early-exit SavedModel beside the last layer's, on CIFAR-10's test pictures.
+
+    python -m benchmarks.early_exit DATA RUNS
+
+The stack is trained in RUNS, or found there.
+"""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import best_in_turn, record, run
+from export.session import served
+
+
+def measure(dataset: Path, folder: Path) -> None:
+    flags = "--flagfile=configs/cifar10_early_exit.cfg", f"--dataset={dataset}"
+    run("-m", "trainers.greedy", *flags, f"--run_dir={folder}")
+    metrics, images = json.loads((folder / "metrics.json").read_text()), np.load(dataset)["x_test"]
+    last, early = metrics["layers"][-1], metrics["early_exit"]
+
+    def answer(call, batches) -> None:
+        for batch in batches:
+            call("pixels", batch)
+
+    models = (
+        served(folder / f"export/{name}/1") for name in ("early_exit", f"layer_{last['layer']}")
+    )
+    with next(models) as exiting, next(models) as whole:
+        for size, count in ((1, 1000), (64, 9984)):
+            batches = np.split(images[:count], count // size)
+            works = [functools.partial(answer, call, batches) for call in (exiting, whole)]
+            quick, slow = best_in_turn(works, repeats=2)
+            row = {
+                "batch": size,
+                "accuracy": early["accuracy"],
+                "whole_accuracy": last["accuracy"],
+                "arithmetic": early["arithmetic"],
+                "per_second": count / quick,
+                "whole_per_second": count / slow,
+            }
+            record("early_exit", row, key=["batch"])
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    measure(Path(sys.argv[1], "cifar10.npz"), Path(sys.argv[2], "cifar10_early_exit"))
