@@ -31,7 +31,6 @@ EXPERIMENTS = {
     "quickstart_mnist": ("quickstart", "mnist.npz", "--epochs=1"),
     "fashion_mnist": ("fashion_mnist", "fashion_mnist.npz", ""),
     "cifar10_fast": ("cifar10_fast", "cifar10.npz", ""),
-    "cifar10_good": ("cifar10_best", "cifar10.npz", "--widths=32,96,192,384,384 --epochs=4,4,11"),
     "cifar10_best": ("cifar10_best", "cifar10.npz", ""),
     "cifar10_sequential": ("cifar10_fast", "cifar10.npz", "--epochs=3,3,6"),
     "cifar10_end_to_end": ("cifar10_fast", "cifar10.npz", "--schedule=end_to_end --epochs=7.5"),

@@ -3,8 +3,7 @@
     KERAS_BACKEND=jax XLA_PYTHON_CLIENT_PREALLOCATE=false python -m benchmarks.gpu [PART ...]
 
 The parts: `agreement` holds a stage's loss and gradient against PyTorch's in float32, `fit` trains
-the quickstart network with `model.fit`, `bounds` holds each constrained optimizer to its bound, and
-a config's name times a step of each of its stages.
+the quickstart network with `model.fit`, and a config's name times a step of each of its stages.
 """
 
 import sys
@@ -20,7 +19,6 @@ from benchmarks.common import best_seconds, record
 from benchmarks.networks import settings_of, stacks
 from benchmarks.torch_peer import TorchStage
 from trainers.methods.networks import architecture_of
-from zoo.optimizers import FrankWolfe, PathCG
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HARDWARE = jax.devices()[0].device_kind
@@ -91,29 +89,6 @@ def fit() -> None:
         record("gpu_fit", row, key=["layer"])
 
 
-def bounds() -> None:
-    """The most of its bound that a CNN uses after any step, by a norm in full precision."""
-    data = np.load(SAMPLE)
-    images, labels = data["x_train"].astype("float32") / 255, data["y_train"]
-    for name in (*zoo.constraints.__all__[2:], "PathCG"):
-        layers = [keras.layers.Conv2D(32, size, 2, activation="relu") for size in (5, 3)]
-        layers += [keras.layers.Flatten(), keras.layers.Dense(10)]
-        model = keras.Sequential([keras.Input(images.shape[1:]), *layers])
-        kernels = [weight for weight in model.weights if weight.name == "kernel"]
-        ball = None if name == "PathCG" else getattr(zoo.constraints, name)(0.5)
-        # At a rate of 1 every step lands on an atom, where the bound is tight.
-        optimizer = FrankWolfe(1, ball) if ball else PathCG(model, 1, radius=0.5)
-        model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-        usages = []
-        for rows in np.split(np.arange(640), 5):
-            model.train_on_batch(images[rows], labels[rows])
-            with jax.default_matmul_precision("highest"):
-                groups = [kernels] if ball and ball.joint else kernels
-                usages += map(ball.usage, groups) if ball else [zoo.path_norm(model) / 0.5]
-        row = {"bound": name, "excess": float(max(usages)) - 1, "hardware": HARDWARE}
-        record("gpu_bounds", row, key=["bound"])
-
-
 def our_step_seconds(stack: zoo.Stack, inputs, labels) -> float:
     model = top_stage(stack, "mixed_bfloat16")
     optimizer = keras.optimizers.SGD(1e-3, 0.9)
@@ -162,6 +137,6 @@ def time_stages(config: str) -> None:
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (agreement, fit, bounds)}
+    PARTS = {part.__name__: part for part in (agreement, fit)}
     for part in sys.argv[1:] or [*PARTS, "cifar10_k1", "cifar10_k3", "vgg11"]:
         PARTS[part]() if part in PARTS else time_stages(part)
