@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -24,6 +25,13 @@ tf.config.set_logical_device_configuration(
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Every export collects garbage, which need not walk all that earlier tests have kept."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

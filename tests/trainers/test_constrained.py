@@ -115,7 +115,7 @@ def test_the_discriminator_is_bounded_and_each_epoch_is_scored(gan_run):
     gan, (row,) = zoo.load(gan_run).blocks[0], helpers.metrics(gan_run)["layers"]
     kernels = [weight for weight in gan.discriminator.weights if weight.name == "kernel"]
     assert row["bound_usage"] == pytest.approx(
-        max(map(sets.SpectralBall(0.5).usage, kernels)), rel=1e-4
+        float(max(map(sets.SpectralBall(0.5).usage, kernels))), rel=1e-4
     )
     assert row["bound_usage"] <= 1 and len(row["bounds"]) == len(kernels) == 2
     assert all(0 < point["validation_ssim"] < 1 for point in row["curve"])

@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -35,7 +35,8 @@ def figure(*charts: Chart) -> Figure:
 
 
 def svg(chart: Chart) -> bytes:
-    figure(chart).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+    with rc_context({"svg.hashsalt": "layerwise"}):  # The same chart then has the same bytes.
+        figure(chart).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
     return file.getvalue()
 
 
