@@ -22,7 +22,7 @@ from zoo.pictures.view import View
 
 MANIFEST = "assets.extra/layerwise.json"
 # Raise it when the same stack is exported differently, so that folders get the new version.
-_REVISION = 2
+_REVISION = 3
 # A view's decoder is traced once and is slow to start, so only its first export runs it.
 _decoders_run: set[View] = set()
 

@@ -15,26 +15,36 @@ from zoo.pictures.view import View, to_pixels
 from zoo.types import Tensor
 
 Outputs = dict[str, Tensor]
+Network = Callable[[Tensor], Outputs]
 
 _FILES = tf.TensorSpec((None,), tf.string, "image_bytes")
 _PIXELS = tf.TensorSpec((None, None, None, None), tf.uint8, "images")
 
 
 class Endpoint(NamedTuple):
-    function: Callable[[Tensor], Outputs]
+    function: Network
     spec: tf.TensorSpec
 
 
 def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
     """The last block's features, and the vote of whichever heads the stack has."""
 
-    def network(inputs: Tensor) -> Outputs:
+    def whole(inputs: Tensor) -> Outputs:
         maps, votes = stack.propagate(inputs, stack.depth, stack.headed_layers)
         answer = _answer(stack, Ensemble(dtype="float32")(votes)) if votes else {}
-        return {"feature_map": maps, "features": stack.pool(maps), **answer}
+        return {"features": stack.pool(maps), **answer}
 
-    usual = ["features", *["probabilities", "label"] * bool(stack.headed_layers)]
-    return _on_pictures(stack, network, usual, alone=["features", "feature_map"])
+    # A graph of its own, since a server does not always drop a head whose answer is not asked for.
+    def headless(inputs: Tensor) -> Outputs:
+        maps, _ = stack.propagate(inputs, stack.depth)
+        return {"features": stack.pool(maps), "feature_map": maps}
+
+    view, blocks = stack.preprocessing.view, _on_views(stack, headless)
+
+    def alone(name: str) -> Endpoint:
+        return Endpoint(lambda images: {name: blocks(_resizer(view)(images))[name]}, _PIXELS)
+
+    return _on_pictures(stack, whole) | {name: alone(name) for name in ("features", "feature_map")}
 
 
 def early_exit_endpoints(stack: Stack) -> dict[str, Endpoint]:
@@ -42,7 +52,7 @@ def early_exit_endpoints(stack: Stack) -> dict[str, Endpoint]:
         probabilities, layers = stack.exit_early(inputs)
         return {**_answer(stack, probabilities), "layer": layers}
 
-    return _on_pictures(stack, network, ["probabilities", "label", "layer"], alone=[])
+    return _on_pictures(stack, network)
 
 
 def generator_endpoints(stack: Stack) -> dict[str, Endpoint]:
@@ -70,27 +80,21 @@ def _answer(stack: Stack, probabilities: Tensor) -> Outputs:
     return {"probabilities": probabilities, "label": label}
 
 
-def _on_pictures(
-    stack: Stack, network: Callable[[Tensor], Outputs], usual: list[str], alone: list[str]
-) -> dict[str, Endpoint]:
-    """The `usual` outputs from files and from pixels, and a signature for each output `alone`."""
-    view = stack.preprocessing.view
+def _on_pictures(stack: Stack, network: Network) -> dict[str, Endpoint]:
+    """From files and from pixels. A loaded model's functions take arguments by these names."""
+    view, run = stack.preprocessing.view, _on_views(stack, network)
+    return {
+        "serving_default": Endpoint(lambda image_bytes: run(viewer(view)(image_bytes)), _FILES),
+        "pixels": Endpoint(lambda images: run(_resizer(view)(images)), _PIXELS),
+    }
 
-    @tf.function(input_signature=[tf.TensorSpec((None, *view.shape), tf.uint8)], autograph=False)
-    def on_views(views: Tensor) -> Outputs:
-        return network(stack.preprocessing.normalize(views))
 
-    def endpoint(names: list[str], spec: tf.TensorSpec) -> Endpoint:
-        def run(batch: Tensor) -> Outputs:
-            outputs = on_views((viewer if spec is _FILES else _resizer)(view)(batch))
-            return {name: outputs[name] for name in names}
-
-        # A loaded model's functions take their argument by its Python name.
-        by_name = {"image_bytes": lambda image_bytes: run(image_bytes)}
-        return Endpoint(by_name.get(spec.name, lambda images: run(images)), spec)
-
-    both = {"serving_default": endpoint(usual, _FILES), "pixels": endpoint(usual, _PIXELS)}
-    return both | {name: endpoint([name], _PIXELS) for name in alone}
+def _on_views(stack: Stack, network: Network) -> Network:
+    return tf.function(
+        lambda views: network(stack.preprocessing.normalize(views)),
+        input_signature=[tf.TensorSpec((None, *stack.preprocessing.view.shape), tf.uint8)],
+        autograph=False,
+    )
 
 
 @functools.cache

@@ -12,7 +12,6 @@ from zoo.layers import (
     GreedyBlock,
     Preprocessing,
     clone,
-    convolution,
 )
 from zoo.layers.block import DOWNSAMPLINGS
 
@@ -111,17 +110,3 @@ def test_a_frozen_head_agrees():
 def test_the_ensemble_doubles_the_weight_with_each_layer():
     votes = list(np.eye(3, dtype="float32")[:, None])
     np.testing.assert_allclose(Ensemble()(votes), [[1 / 7, 2 / 7, 4 / 7]], rtol=1e-6)
-
-
-@pytest.mark.parametrize("sides", [(1, 1), (2, 5), (4, 4)])
-def test_the_gradients_by_taps_are_the_convolutions(sides, monkeypatch):
-    monkeypatch.setattr(convolution, "_WORTHWHILE", 0)
-    rng = np.random.default_rng(0)
-    shapes = (2, *sides, 3), (3, 3, 3, 4), (2, *sides, 4)
-    maps, kernel, slopes = (keras.ops.array(rng.normal(size=s), "float32") for s in shapes)
-    ours, theirs = (
-        keras.ops.grad(lambda *both, c=conv: c(*both, 1, "same") * slopes, (0, 1))(maps, kernel)
-        for conv in (convolution.trained_convolution, keras.ops.conv)
-    )
-    for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(one, other, atol=1e-5)

@@ -7,7 +7,7 @@ from keras import ops
 
 from zoo.layers import pooling
 from zoo.layers.cloning import clone
-from zoo.layers.convolution import trained_convolution
+from zoo.layers.convolution import convolve
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -93,10 +93,10 @@ class GreedyBlock(Block):
             maps = _BEFORE_CONV[self.downsample](maps)
         pool = pooling.max_pool if self.downsample == "max_after" else lambda maps: maps
         if training and self.trainable:
-            maps = pool(self._convolve(maps, self.kernel, self.bias, trained_convolution))
+            maps = pool(self._convolve(maps, self.kernel, self.bias, relu=False))
             return ops.relu(maps if self.norm is None else self.norm(maps, training=True))
         # ReLU commutes with the maximum, and in this order it fuses into the convolution.
-        return pool(ops.relu(self._convolve(maps, *self._folded_weights())))
+        return pool(self._convolve(maps, *self._folded_weights(), relu=True))
 
     def frozen(self) -> "GreedyBlock":
         """A copy for inference, with batch norm folded into its kernel and bias."""
@@ -115,12 +115,12 @@ class GreedyBlock(Block):
         factor, offset = self.norm.affine()
         return self.kernel * factor, offset if self.bias is None else self.bias * factor + offset
 
-    def _convolve(
-        self, maps: Tensor, kernel: Tensor, bias: Tensor | None, conv: Any = ops.conv
-    ) -> Tensor:
-        strides = 2 if self.downsample == "stride" else 1
-        maps = conv(maps, ops.cast(kernel, self.compute_dtype), strides, self.padding)
-        return maps if bias is None else maps + ops.cast(bias, self.compute_dtype)
+    def _convolve(self, maps: Tensor, kernel: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+        def finish(sums: Tensor) -> Tensor:
+            sums = sums if bias is None else sums + ops.cast(bias, self.compute_dtype)
+            return ops.relu(sums) if relu else sums
+
+        return convolve(maps, kernel, 2 if self.downsample == "stride" else 1, self.padding, finish)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         def length(side: int | None) -> int | None:

@@ -1,55 +1,116 @@
-"""A convolution whose kernel gradient, on a CPU, is a matrix product for each of its taps.
+"""Convolution that, where it is quicker, takes a quarter of the multiplications.
 
-oneDNN's own runs at as little as a quarter of the processor's speed on many channels and small
-maps, where it is over half of a training step.
+Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016) gives a 4 x 4 tile of the output from the 6 x 6
+cells d of the input around it:
+
+    y = A [sum over input channels of (G k G') * (B d B')] A'
+
+That sum is 36 matrix products, and so are both of its gradients. TensorFlow's CPU kernels have no
+such method, though those of a GPU do. The transforms make rounding errors about eight times as
+large: 2e-6 of the output in float32, and 2% in bfloat16.
 """
 
-import itertools
+import math
+from collections.abc import Callable, Sequence
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.types import Tensor
 
-# Copying a tap's slices pays from this many multiply-adds for each number that is copied. On maps
-# with a side above 8 oneDNN does better, and it takes twice as many.
-_WORTHWHILE, _SMALL_SIDE = 120, 8
+_TILE, _CELLS = 4, 6
+# With infinity, where the polynomials are evaluated. These keep A and B exact in bfloat16.
+_POINTS = np.array([0, 1, -1, 1 / 2, -2])
+# Measured, in multiply-adds of the same time: to transform one channel of a tile, and one filter
+# of a kernel.
+_TILE_COST, _KERNEL_COST = 5000, 3000
+_LEAST_GAIN = 1.1
 
 
-def trained_convolution(maps: Tensor, kernel: Tensor, strides: int, padding: str) -> Tensor:
-    """`ops.conv`, with the quicker of the two gradients."""
-    size, _, inputs, outputs = kernel.shape
-    small = all(side is not None and side <= _SMALL_SIDE for side in maps.shape[1:3])
-    suits = inputs * outputs / (inputs + outputs) >= _WORTHWHILE * (1 if small else 2)
-    if not (suits and (strides, padding, size) == (1, "same", 3) and _on_tensorflow_cpu()):
-        return ops.conv(maps, kernel, strides, padding)
+def convolve(
+    maps: Tensor, kernel: Tensor, strides: int, padding: str, then: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """`then(ops.conv(...))`, by the quicker method. A bias and a ReLU in `then` can be fused."""
+
+    def directly() -> Tensor:
+        return then(ops.conv(maps, ops.cast(kernel, maps.dtype), strides, padding))
+
+    def by_tiles() -> Tensor:
+        return then(winograd(maps, kernel))
+
+    batch, *shape = maps.shape
+    suits = (strides, padding, *kernel.shape[:2]) == (1, "same", 3, 3) and None not in shape
+    least = _least_batch(shape, kernel.shape[-1]) if suits else None
+    if least is None or ops.dtype(maps) not in ("float32", "bfloat16") or not _on_tensorflow_cpu():
+        return directly()
+    if batch is not None:
+        return by_tiles() if batch >= least else directly()
     import tensorflow as tf
 
-    @tf.custom_gradient
-    def convolve(maps: Tensor, kernel: Tensor) -> Tensor:
-        def gradients(slopes: Tensor) -> tuple[Tensor, Tensor]:
-            back = tf.nn.conv2d_transpose(slopes, kernel, tf.shape(maps), 1, "SAME")
-            return back, _kernel_gradient(maps, slopes)
-
-        return tf.nn.conv2d(maps, kernel, 1, "SAME"), gradients
-
-    return convolve(maps, kernel)
+    # A graph for any batch may be an export, and be served on a GPU.
+    on_cpu = tf.raw_ops.DeviceIndex(device_names=["CPU"]) == 0
+    return tf.cond(on_cpu & (tf.shape(maps)[0] >= least), by_tiles, directly)
 
 
-def _kernel_gradient(maps: Tensor, slopes: Tensor) -> Tensor:
-    """For a 3 x 3 kernel. Each tap leaves out the cells where it reads padding."""
-    import tensorflow as tf
+def winograd(maps: Tensor, kernel: Tensor) -> Tensor:
+    """Maps (B, H, W, C) and a float32 kernel (3, 3, C, F) to maps (B, H, W, F), padded with 0."""
+    _, height, width, inputs = maps.shape
+    outputs, (rows, columns) = kernel.shape[-1], _tile_counts(height, width)
+    a, g, b = _transforms()
+    filters = ops.cast(_transformed(g, kernel, (inputs, outputs)), maps.dtype)
+    products = ops.matmul(_transformed(b, _tiles(maps), (-1, inputs)), filters)
+    tiles = ops.reshape(_transformed(a, products, (-1,)), (_TILE, _TILE, -1, columns, outputs))
+    whole = ops.transpose(tiles, (2, 0, 3, 1, 4))
+    whole = ops.reshape(whole, (-1, _TILE * rows, _TILE * columns, outputs))
+    return whole[:, :height, :width] if height % _TILE or width % _TILE else whole
 
-    shifts = slice(None, -1), slice(None), slice(1, None)
-    taps: list[Tensor] = []
-    for row, column in itertools.product(range(3), repeat=2):
-        # One tap at a time, or all eighteen slices would be in memory at once.
-        with tf.control_dependencies(taps[-1:]):
-            read = maps[:, shifts[row], shifts[column]]
-            written = slopes[:, shifts[2 - row], shifts[2 - column]]
-            pair = (tf.reshape(each, (-1, each.shape[-1])) for each in (read, written))
-            taps.append(tf.matmul(*pair, transpose_a=True))
-    return tf.reshape(tf.stack(taps), (3, 3, *taps[0].shape))
+
+def _tiles(maps: Tensor) -> Tensor:
+    """The overlapping cells of every tile: (36, B, tiles, C)."""
+    _, height, width, channels = maps.shape
+    tall, wide = (_TILE * count + 2 for count in _tile_counts(height, width))
+    padded = ops.pad(maps, [(0, 0), (1, tall - height - 1), (1, wide - width - 1), (0, 0)])
+    places = np.arange(tall * wide, dtype="int32").reshape(tall, wide)
+    windows = np.lib.stride_tricks.sliding_window_view(places, (_CELLS, _CELLS))
+    cells = windows[::_TILE, ::_TILE].reshape(-1, _CELLS**2).T
+    pictures = tall * wide * ops.arange(ops.shape(maps)[0], dtype="int32")
+    return ops.take(ops.reshape(padded, (-1, channels)), pictures[:, None] + cells[:, None], axis=0)
+
+
+def _transformed(matrix: np.ndarray, squares: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """M s M' for each square s, whose cells run along the first axis, as (cells, *shape)."""
+    both_sides = ops.convert_to_tensor(np.kron(matrix, matrix), squares.dtype)
+    made, given = both_sides.shape
+    # In float32, TensorFlow has a quicker kernel for a batch of one than for a lone matrix.
+    product = ops.matmul(both_sides[None], ops.reshape(squares, (1, given, -1)))
+    return ops.reshape(product, (made, *shape))
+
+
+def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A (4, 6), G (6, 3) and B (6, 6): polynomial multiplication by interpolation, transposed."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+    # Lagrange's denominators move from B to G, which is applied in float32.
+    gaps = _POINTS[:, None] - _POINTS + np.eye(len(_POINTS))
+    denominators = np.append(gaps.prod(1), 1)[:, None]
+    interpolation = (np.linalg.inv(evaluation(_CELLS)).T * denominators).round(9)
+    return evaluation(_TILE).T, evaluation(3) / denominators, interpolation
+
+
+def _tile_counts(height: int, width: int) -> tuple[int, int]:
+    return math.ceil(height / _TILE), math.ceil(width / _TILE)
+
+
+def _least_batch(shape: Sequence[int], outputs: int) -> int | None:
+    """How many maps (H, W, C) repay the kernel's transform, if any number does."""
+    height, width, inputs = shape
+    filters, tiles = inputs * outputs, math.prod(_tile_counts(height, width))
+    cost = tiles * (_CELLS**2 * filters + _TILE_COST * (inputs + outputs))
+    saving = 9 * height * width * filters / _LEAST_GAIN - cost
+    return math.ceil(_KERNEL_COST * filters / saving) if saving > 0 else None
 
 
 def _on_tensorflow_cpu() -> bool:
