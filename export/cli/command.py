@@ -1,6 +1,7 @@
 """What every command does around its work: flags, help, a quiet start and one-line errors."""
 
 import contextlib
+import gc
 import importlib
 import logging
 import os
@@ -94,9 +95,13 @@ def _import_tensorflow() -> None:
     stderr = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
+    # Its million objects last as long as the process, so no collection need walk them.
+    gc.disable()
     try:
         importlib.import_module("tensorflow")
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(stderr, 2)
         os.close(stderr)
     for library in ("tensorflow", "absl"):
