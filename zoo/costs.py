@@ -3,17 +3,19 @@
 import math
 
 import keras
+import numpy as np
 
 from zoo.layers import DCGAN, AuxiliaryHead, ConvRBM, GreedyBlock, ResidualUnit
 from zoo.stack import Stack
 from zoo.types import Shape
 
 
-def total_multiply_adds(stack: Stack) -> int:
-    """Of every block and head that a stack has."""
+def by_layer(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+    """The multiply-adds of the blocks and of the heads, indexed by layer. Layer 0 has none."""
     shapes = [stack.map_shape(layer) for layer in range(stack.depth + 1)]
-    parts = *map(multiply_adds, stack.blocks, shapes), *map(multiply_adds, stack.heads, shapes[1:])
-    return sum(parts)
+    blocks = [0, *map(multiply_adds, stack.blocks, shapes)]
+    heads = [0, *map(multiply_adds, stack.heads, shapes[1:])]
+    return np.array(blocks), np.array(heads)
 
 
 def multiply_adds(layer: keras.Layer | None, shape: Shape) -> int:

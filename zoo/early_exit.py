@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from zoo.costs import multiply_adds
+from zoo import costs
 from zoo.stack import Stack
 
 Predictions = Mapping[int, np.ndarray]
@@ -30,7 +30,7 @@ def fit_thresholds(
     right = np.zeros((stack.depth + 1, len(labels)), int)
     for layer, each in predictions.items():
         right[layer] = each.argmax(1) == labels
-    costs = _Costs(stack)
+    blocks, heads = costs.by_layer(stack)
 
     def lowest_safe(layers: list[int]) -> dict[int, float]:
         safe: dict[int, float] = {}
@@ -45,7 +45,7 @@ def fit_thresholds(
         return safe
 
     def cost(thresholds: dict[int, float]) -> float:
-        return costs.mean(_exits(sure, thresholds, stack.depth), thresholds)
+        return _arithmetic(blocks, heads, _exits(sure, thresholds, stack.depth), thresholds)
 
     chosen: dict[int, float] = {}
     while others := sure.keys() - {*chosen, stack.depth}:
@@ -58,12 +58,12 @@ def fit_thresholds(
 
 def outcome(stack: Stack, predictions: Predictions) -> tuple[np.ndarray, np.ndarray, float]:
     """Under the stack's thresholds: the answers, their layers, and the share of the arithmetic."""
-    sure, costs = {layer: each.max(1) for layer, each in predictions.items()}, _Costs(stack)
+    sure = {layer: each.max(1) for layer, each in predictions.items()}
     exits = _exits(sure, stack.exit_thresholds, stack.depth)
     answers = predictions[stack.depth].copy()
     for layer in stack.exit_thresholds:
         answers[exits == layer] = predictions[layer][exits == layer]
-    return answers, exits, costs.mean(exits, stack.exit_thresholds) / costs.whole
+    return answers, exits, _arithmetic(*costs.by_layer(stack), exits, stack.exit_thresholds)
 
 
 def _exits(sure: Predictions, thresholds: Mapping[int, float], depth: int) -> np.ndarray:
@@ -73,13 +73,9 @@ def _exits(sure: Predictions, thresholds: Mapping[int, float], depth: int) -> np
     return exits
 
 
-class _Costs:
-    def __init__(self, stack: Stack) -> None:
-        shapes = [stack.map_shape(layer) for layer in range(stack.depth + 1)]
-        self.blocks = np.array([0, *map(multiply_adds, stack.blocks, shapes)])
-        self.heads = np.array([0, *map(multiply_adds, stack.heads, shapes[1:])])
-        self.whole = float(self.blocks.sum() + self.heads[-1])
-
-    def mean(self, exits: np.ndarray, thresholds: Mapping[int, float]) -> float:
-        asked = np.isin(np.arange(len(self.heads)), [*thresholds, len(self.heads) - 1])
-        return float(np.cumsum(self.blocks + asked * self.heads)[exits].mean())
+def _arithmetic(
+    blocks: np.ndarray, heads: np.ndarray, exits: np.ndarray, thresholds: Mapping[int, float]
+) -> float:
+    """The mean cost of pictures that leave at `exits`, as a share of the last layer's."""
+    asked = np.isin(np.arange(len(heads)), [*thresholds, len(heads) - 1])
+    return float(np.cumsum(blocks + asked * heads)[exits].mean() / (blocks.sum() + heads[-1]))

@@ -10,12 +10,13 @@ from zoo.batching import checked_pixels
 from zoo.compiling import compiled
 from zoo.errors import InputError
 from zoo.layers import DCGAN
+from zoo.optimizers import adam
 from zoo.pictures.view import to_pixels
 from zoo.stack import Stack
 from zoo.types import Tensor
 
 _STARTS, _BATCH = 256, 64
-_RATE, _PRIOR_WEIGHT = 0.05, 0.001
+_RATE, _MOMENTUM, _PRIOR_WEIGHT = 0.05, 0.9, 0.001
 # A known pixel counts by the share that is hidden of a window around it, and a little besides.
 _NEAR, _FAR_WEIGHT = 7, 0.02
 
@@ -83,18 +84,19 @@ def _search(gan: DCGAN, targets: Tensor, known: Tensor, steps: Tensor) -> Tensor
         unlikely = ops.sum(ops.softplus(-gan.judge(pictures)))
         return ops.sum(weights * ops.abs(pictures - targets)) + _PRIOR_WEIGHT * unlikely
 
-    def adam(step: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        latents, mean, square = state
-        gradient, done = ops.grad(loss)(latents), ops.cast(step + 1, "float32")
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * ops.square(gradient)
-        change = mean / (1 - 0.9**done) / (ops.sqrt(square / (1 - 0.999**done)) + 1e-8)
-        return ops.clip(latents - _RATE * change, -1, 1), mean, square
+    def descend(step: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        latents, mean, squares = state
+        gradient = ops.grad(loss)(latents)
+        mean = _MOMENTUM * mean + (1 - _MOMENTUM) * gradient
+        squares = adam.averaged_squares(squares, gradient)
+        latents -= _RATE * adam.direction(mean, squares, _MOMENTUM, step + 1)
+        return ops.clip(latents, -1, 1), mean, squares
 
     starts = _latents(gan, _STARTS, seed=0)
     drawn, across = gan.generate(starts), functools.partial(ops.einsum, "bhwc,shwc->bs")
     errors = across(weights, ops.square(drawn)) - 2 * across(weights * targets, drawn)
     latents = ops.take(starts, ops.argmin(errors, axis=1), axis=0)
-    return gan.generate(ops.fori_loop(0, steps, adam, (latents, 0 * latents, 0 * latents))[0])
+    return gan.generate(ops.fori_loop(0, steps, descend, (latents, 0 * latents, 0 * latents))[0])
 
 
 def _latents(gan: DCGAN, count: int, seed: int) -> Tensor:

@@ -46,6 +46,8 @@ def test_a_flagfile_as_people_write_it(text, tmp_path):
         ("--head=linear", "one of next, conv"),
         ("--epochs=1,2,3,4", "4 values for 3 layers"),
         ("--placement=layers", "--schedule=decoupled"),
+        ("--head=next,none", "last layer, 3, none"),
+        ("--head=none,next\n--prune=0.5", "a head on every layer"),
     ],
 )
 def test_a_bad_flagfile_is_refused_with_its_cause(text, message, tmp_path):

@@ -27,6 +27,11 @@ def alone(tiny_npz, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def joined(tiny_npz, tmp_path_factory):
+    return train_tiny(tiny_npz, tmp_path_factory.mktemp("joined"), schedule="end_to_end", **SGD)
+
+
 def assert_same_run(folder, other):
     helpers.assert_same_weights(zoo.load(folder), zoo.load(other), ROUNDING)
     for ours, theirs in zip(metrics(folder)["layers"], metrics(other)["layers"], strict=True):
@@ -110,6 +115,16 @@ def test_half_precision_learns_what_float32_does(precision, replicas, alone, tin
 def test_decoupled_layers_get_no_gradient_from_above(alone, tiny_npz, tmp_path):
     stack = train_tiny(tiny_npz, tmp_path, schedule="decoupled", **SGD)
     helpers.assert_same_weights(stack.up_to(1), zoo.load(alone).up_to(1), ROUNDING)
+
+
+@pytest.mark.parametrize(
+    "flags", [{}, {"schedule": "decoupled", "placement": "layers", "replicas": 2}], ids=str
+)
+def test_a_layer_without_a_head_trains_end_to_end_with_the_next(flags, joined, tiny_npz, tmp_path):
+    stack = train_tiny(tiny_npz, tmp_path, head="none,next", max_layers=3, **flags, **SGD)
+    assert stack.headed_layers == [2, 3]
+    helpers.assert_same_weights(stack.up_to(2), joined, ROUNDING)
+    assert [row["accuracy"] is None for row in metrics(tmp_path)["layers"]] == [True, False, False]
 
 
 def test_end_to_end_layers_do_and_both_schedules_learn(tiny_npz, tmp_path):

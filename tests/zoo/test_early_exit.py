@@ -6,7 +6,7 @@ from export import publish
 from export.session import served
 from tests import helpers
 from zoo import early_exit
-from zoo.costs import multiply_adds, total_multiply_adds
+from zoo.costs import by_layer, multiply_adds
 from zoo.layers import AuxiliaryHead, GreedyBlock
 
 IMAGES = np.random.default_rng(1).integers(0, 256, (20, 10, 10, 3), "u1")
@@ -21,7 +21,7 @@ def plain_stack(first_head=()):
 def test_costs_by_hand():
     stack = plain_stack([GreedyBlock(3)])
     blocks = 64 * 9 * 4 + 16 * 36 * 8 + 4 * 72 * 8
-    assert total_multiply_adds(stack) == blocks + (16 * 36 * 3 + 24) + 2 * 64
+    assert np.sum(by_layer(stack)) == blocks + (16 * 36 * 3 + 24) + 2 * 64
     assert multiply_adds(zoo.load("mnist_cdbn").blocks[0], (None, 28, 28, 1)) == 28**2 * 64 * 48
 
 

@@ -21,8 +21,7 @@ from trainers.loop.setup import Setup, set_up
 from trainers.loop.stage import Method
 from trainers.report.page import write_report
 from trainers.settings import LayerwiseSettings
-from zoo import InputError, Stack, early_exit
-from zoo.costs import total_multiply_adds
+from zoo import InputError, Stack, costs, early_exit
 from zoo.layers import Ensemble, clone
 
 
@@ -138,7 +137,7 @@ class _Growth:
             "seconds": 0 if base else position.seconds / (position.stop - position.start),
             "epochs": 0 if base else epochs_of(self.setup, position),
             "parameters": exported.count_params(),
-            "flops": 2 * total_multiply_adds(exported),
+            "flops": 2 * int(np.sum(costs.by_layer(exported))),
             "map_shape": list(self.stack.map_shape(layer)[1:]),
             "base": base,
             **result,

@@ -23,6 +23,11 @@ class Plan:
     loss_scaling: bool
     layer: int = 0
 
+    def first_row(self) -> Tensor:
+        """Where the calling replica's share of the batch begins."""
+        replica = tf.distribute.get_replica_context()
+        return replica.replica_id_in_sync_group * self.batch_size // replica.num_replicas_in_sync
+
 
 class Trainee:
     """It steps and stores any `partner`, which has other layers and another optimizer, with it."""

@@ -13,8 +13,7 @@ from trainers.loop.machine import Machine
 from trainers.loop.stage import Method, Stage
 from trainers.loop.steppers import Pipeline, SharedBatch, Stepper
 from trainers.loop.trainee import Plan
-from zoo import Stack
-from zoo.costs import multiply_adds
+from zoo import Stack, costs
 from zoo.layers import clone
 from zoo.types import Tensor
 
@@ -46,13 +45,9 @@ class WorkingCopy:
         self.stack = Stack(preprocessing, blocks, heads)
 
     def _place(self) -> list[str]:
-        devices, stack = self._machine.layer_devices, self._original
-        costs = [
-            multiply_adds(stack.blocks[layer - 1], stack.map_shape(layer - 1))
-            + multiply_adds(stack.heads[layer - 1], stack.map_shape(layer))
-            for layer in self.top_layers
-        ]
-        return [devices[part] for part in balanced(costs, len(devices))]
+        devices, loads = self._machine.layer_devices, np.add(*costs.by_layer(self._original))
+        by_stage = np.diff(loads.cumsum()[[self._frozen, *self.top_layers]])
+        return [devices[part] for part in balanced(by_stage.tolist(), len(devices))]
 
     def stepper(self, batches: Iterable[Any]) -> Stepper:
         def prefix(images: Tensor) -> Tensor:
@@ -74,19 +69,19 @@ class WorkingCopy:
                     original.set_weights(trained.get_weights())
 
 
-def balanced(costs: Sequence[float], parts: int) -> list[int]:
-    """Cut costs into at most `parts` runs, so that the dearest run is as cheap as can be.
+def balanced(loads: Sequence[float], parts: int) -> list[int]:
+    """Cut loads into at most `parts` runs, so that the dearest run is as cheap as can be.
 
     Returns each item's run.
     """
 
     def filled(limit: float) -> list[int]:
         runs, run, load = [], 0, 0.0
-        for cost in costs:
+        for cost in loads:
             run, load = (run + 1, cost) if load + cost > limit else (run, load + cost)
             runs.append(run)
         return runs
 
-    totals = np.cumsum([0, *costs])
+    totals = np.cumsum([0, *loads])
     limits = np.unique(totals[:, None] - totals)
-    return next(runs for x in limits[limits >= max(costs)] if (runs := filled(x))[-1] < parts)
+    return next(runs for x in limits[limits >= max(loads)] if (runs := filled(x))[-1] < parts)

@@ -49,10 +49,9 @@ class AdversarialStage(Stage):
 
     def _latents(self, count: Tensor) -> Tensor:
         """This replica's rows of noise that depends on the seed and the step alone."""
-        replica, total = tf.distribute.get_replica_context(), self.plan.batch_size
+        first, total = self.plan.first_row(), self.plan.batch_size
         seed = tf.stack([self.seed, tf.cast(self.optimizer.iterations, tf.int64)])
         noise = tf.random.stateless_uniform((total, self.gan.latent_size), seed, -1, 1)
-        first = replica.replica_id_in_sync_group * total // replica.num_replicas_in_sync
         return noise[first : first + count]
 
 

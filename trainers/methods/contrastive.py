@@ -93,14 +93,13 @@ class ContrastiveStage(Stage):
         """With persistent chains, each replica advances its own rows, and all keep every row."""
         if self.chains is None:
             return contrast(self.rbm, data, seed, self.flags.cd_steps)
-        replica, total = tf.distribute.get_replica_context(), self.plan.batch_size
-        first = replica.replica_id_in_sync_group * total // replica.num_replicas_in_sync
+        first, total = self.plan.first_row(), self.plan.batch_size
         last = first + tf.shape(data)[0]
         stored = tf.ensure_shape(self.chains[first:last], data.shape)
         own = tf.cond(self.steps > 0, lambda: stored, lambda: data)
         found = contrast(self.rbm, data, seed, self.flags.cd_steps, own)
         padded = tf.pad(found.negative, [[first, total - last], [0, 0], [0, 0], [0, 0]])
-        self.chains.assign(replica.all_reduce("SUM", padded))
+        self.chains.assign(tf.distribute.get_replica_context().all_reduce("SUM", padded))
         return found
 
     def _resting_bias(self) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from trainers.loop.stage import Method, Stage
 from trainers.loop.trainee import Plan
@@ -25,17 +26,26 @@ class Greedy(Method):
         self.architecture = architecture_of(settings)
 
     def next_stop(self, done: int) -> int:
-        return done + 1 if self.settings.schedule == "sequential" else self.depth
+        if self.settings.schedule != "sequential":
+            return self.depth
+        return next(index + 1 for index in range(done, self.depth) if self._has_head(index))
 
     def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
-        end_to_end = self.settings.schedule == "end_to_end"
         for index in layers:
-            stack = self.architecture.extend(stack, index, not end_to_end or index == layers[-1])
-        return stack, [len(layers)] if end_to_end else [1] * len(layers)
+            stack = self.architecture.extend(stack, index, self._has_head(index))
+        stops = [index + 1 for index in layers if self._has_head(index)]
+        return stack, np.diff([layers.start, *stops]).tolist()
+
+    def _has_head(self, index: int) -> bool:
+        if self.settings.schedule == "end_to_end":
+            return index == self.depth - 1
+        return at_layer(self.settings.head, index) != "none"
 
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
-        kind = PruningStage if at_layer(self.settings.prune, plan.layer) else SupervisedStage
-        return kind(blocks, head, plan, self.settings)
+        settings = self.settings
+        if at_layer(settings.prune, plan.layer):
+            return PruningStage(blocks, head, plan, settings)
+        return SupervisedStage(blocks, head, plan, settings, settings.head_optimizer)
 
     def finished(self, stack: Stack, findings: dict[str, Any]) -> Stack:
         return pruned(stack, findings["kept_filters"]) if "kept_filters" in findings else stack

@@ -19,7 +19,7 @@ class PruningStage(SupervisedStage):
     def __init__(
         self, blocks: Sequence[keras.Layer], head: keras.Layer, plan: Plan, settings: GreedySettings
     ) -> None:
-        super().__init__(blocks, head, plan, settings)
+        super().__init__(blocks, head, plan, settings, settings.head_optimizer)
         self.block = blocks[0]
         filters = self.block.filters
         self.kept = max(round(filters * (1 - at_layer(settings.prune, plan.layer))), 1)

@@ -18,10 +18,13 @@ class SupervisedStage(Stage):
         head: keras.Layer,
         plan: Plan,
         settings: GreedySettings | ConstrainedSettings,
+        head_optimizer: str | None = None,
     ) -> None:
-        own = settings.head_optimizer if isinstance(settings, GreedySettings) else None
-        partner = Trainee([head], plan, settings.on_schedule(optimizer=own)) if own else None
-        super().__init__(blocks if own else [*blocks, head], plan, settings, partner)
+        if head_optimizer:
+            partner = Trainee([head], plan, settings.on_schedule(optimizer=head_optimizer))
+            super().__init__(blocks, plan, settings, partner)
+        else:
+            super().__init__([*blocks, head], plan, settings)
         self.blocks, self.head, self.smoothing = blocks, head, settings.label_smoothing
 
     def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:

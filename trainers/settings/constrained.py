@@ -67,8 +67,8 @@ class ConstrainedSettings(WholeNetworkSettings):
             raise FlagError("--widths fall, and a ResNet's shortcuts cannot. Let them rise.")
         if self.unbalanced:
             raise FlagError("--unbalanced rescales dense units. Add --network=dense.")
-        if self.optimizer in ("path_cg", "path_sgd") and self.batch_norm:
-            raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
+        if self.batch_norm:
+            self.check_suits_batch_norm()
 
     @property
     def depth(self) -> int:

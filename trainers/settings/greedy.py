@@ -7,7 +7,7 @@ from export.cli.settings import FlagError, flag
 from trainers.settings.common import MAX_WIDTH, LayerwiseSettings, at_layer
 
 Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
-Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr"]
+Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr", "none"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class GreedySettings(LayerwiseSettings):
     head: tuple[Head, ...] = flag(
         ("next",),
         "Each layer's head. A next head is made of the blocks to come, which start from what it "
-        "learned.",
+        "learned. A layer with none trains together with the one above.",
         per_layer=True,
     )
     k: int = flag(3, "Convolutions trained at once: the block and k - 1.", minimum=1, maximum=16)
@@ -71,10 +71,14 @@ class GreedySettings(LayerwiseSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if at_layer(self.head, self.depth - 1) == "none":
+            raise FlagError(f"--head gives the last layer, {self.depth}, none. Give it one.")
+        if any(self.prune) and "none" in self.head:
+            raise FlagError("--prune needs a head on every layer. Take none out of --head.")
         if any(self.prune) and self.schedule != "sequential":
             raise FlagError("--prune needs layers that finish in turn: --schedule=sequential.")
-        if self.optimizer in ("path_cg", "path_sgd") and self.batch_norm:
-            raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
+        if self.batch_norm:
+            self.check_suits_batch_norm()
         if self.placement == "layers" and self.schedule != "decoupled":
             raise FlagError("--placement=layers needs --schedule=decoupled. Add it.")
         if self.patience and self.schedule != "sequential":

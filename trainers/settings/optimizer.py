@@ -106,6 +106,10 @@ class OptimizerSettings(Settings):
         if self.rate_drops and list(self.rate_drops) != sorted(set(self.rate_drops)):
             raise FlagError("--rate_drops is out of order. List epochs that rise.")
 
+    def check_suits_batch_norm(self) -> None:
+        if self.optimizer in ("path_cg", "path_sgd"):
+            raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
+
     def on_schedule(self, **flags: Any) -> "OptimizerSettings":
         """Another optimizer, whose rate rises and falls with this one's."""
         shared = {

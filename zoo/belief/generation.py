@@ -1,19 +1,21 @@
 """Pictures from a belief network: the missing parts of given ones, or whole new ones."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from keras import ops
 
 from zoo.belief.bases import belief_layers
 from zoo.belief.inference import Hierarchy
+from zoo.compiling import compiled
 from zoo.errors import InputError
-from zoo.inpainting import gan_of, generated, masked_views
+from zoo.inpainting import masked_views
 from zoo.layers import ConvRBM, Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.pictures.view import to_pixels
 from zoo.stack import Stack
-from zoo.types import Tensor
+from zoo.types import Seed, Tensor
 
 # A block that sees a fifth of its field blank is trusted less than half.
 _DISTRUST = 4
@@ -40,22 +42,31 @@ def complete(
     canvas = _Canvas(preprocessing, views, known)
     model = Hierarchy(layers, _evidence(layers, known))
     state = model.bottom_up(canvas.visible)
-    if sweeps and len(layers) > 1:
+    if not sweeps:
+        return canvas.painted(model.update(state, 0)[0])
+    if len(layers) > 1:
         # Not from the top layer's reading of a blank, which the sweeps would only confirm.
         state[-1] = ops.zeros_like(state[-1])
     for sweep in range(sweeps):
-        state = model.sweep(state, None if seed is None else [seed, sweep])
-        state[0] = known * canvas.visible + (1 - known) * model.update(state, 0)[0]
-    return canvas.painted(model.top_down(state)[0] if sweeps else model.update(state, 0)[0])
+        own = None if seed is None else ops.array([seed, sweep], "int64")
+        state = _sweeper(*layers)(state, model.evidence, ops.array(known), own)
+    return canvas.painted(model.top_down(state)[0])
 
 
-def sample(stack: Stack, count: int, steps: int = 500, seed: int = 0) -> np.ndarray:
-    """New uint8 pictures: `steps` of Gibbs sampling in the top RBM, then one pass down.
+@functools.lru_cache(maxsize=1)
+def _sweeper(*layers: BoltzmannLayer) -> Callable[..., list[Tensor]]:
+    def sweep(
+        state: list[Tensor], evidence: list[Tensor], known: Tensor, seed: Seed | None
+    ) -> list[Tensor]:
+        model = Hierarchy(layers, evidence)
+        state = model.sweep(state, seed)
+        return [known * state[0] + (1 - known) * model.update(state, 0)[0], *state[1:]]
 
-    A GAN draws its pictures at once.
-    """
-    if gan_of(stack):
-        return generated(stack, count, seed)
+    return compiled(sweep)
+
+
+def sampled(stack: Stack, count: int, steps: int, seed: int) -> np.ndarray:
+    """New uint8 pictures: `steps` of Gibbs sampling in the top RBM, then one pass down."""
     layers = _layers(stack)
     blank = np.zeros((count, *stack.preprocessing.view.shape), np.uint8)
     canvas = _Canvas(stack.preprocessing, blank, np.zeros((*blank.shape[:3], 1), "float32"))

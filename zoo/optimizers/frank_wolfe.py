@@ -10,12 +10,11 @@ from keras import ops
 
 from zoo.constraints import ConstraintSet, FrobeniusBall
 from zoo.constraints.base import Tensors, combined, dense, normalized
-from zoo.optimizers import joint
+from zoo.optimizers import adam, joint
 from zoo.optimizers.joint import Diagnosis, JointOptimizer
 from zoo.types import Tensor
 
 _NOT_KERNELS = ("bias", "beta", "gamma")
-_SQUARES_MOMENTUM = 0.999
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,13 +135,11 @@ class FrankWolfe(JointOptimizer):
         return ops.cond(bounds[0] > 0, lambda: (weights, bounds), start)
 
     def _step_freely(self, index: int, gradients: dict[int, Tensor], rate: Tensor) -> None:
-        past = _SQUARES_MOMENTUM
-        squares = past * dense(self.squares[index]) + (1 - past) * ops.square(gradients[index])
+        squares = adam.averaged_squares(dense(self.squares[index]), gradients[index])
         self.assign(self.squares[index], squares)
-        steps = ops.cast(self.iterations + 1, "float32")
-        rate = rate * ops.sqrt(1 - past**steps) / (1 - self.momentum**steps)
-        change = rate * self.averaged(index, gradients) / (ops.sqrt(squares) + 1e-7)
-        self.assign_sub(self._trainable_variables[index], change)
+        mean = self.averaged(index, gradients)
+        direction = adam.direction(mean, squares, self.momentum, self.iterations + 1)
+        self.assign_sub(self._trainable_variables[index], rate * direction)
 
     def _weights(self, group: _Group) -> Tensors:
         return [dense(self._trainable_variables[index]) for index in group.indices]
@@ -151,11 +148,8 @@ class FrankWolfe(JointOptimizer):
         """Each bound that has had a step, by the name of its first weight."""
         found = {}
         for group in self._groups if self.built else ():
-            constraint, weights, bounds = (
-                group.constraint,
-                self._weights(group),
-                dense(group.bounds),
-            )
+            constraint = group.constraint
+            weights, bounds = self._weights(group), dense(group.bounds)
             if not bounds[0]:
                 continue
             averages = [dense(self.momentums[index]) for index in group.indices]
