@@ -1,3 +1,4 @@
+import itertools
 import typing
 
 import keras
@@ -8,6 +9,7 @@ from export.cli import command
 from tests import helpers
 from trainers import settings
 from trainers.loop.optimizers import SETS
+from trainers.methods.greedy import Greedy
 from trainers.methods.networks import architecture_of
 from trainers.settings import GreedySettings, greedy, optimizer
 from zoo.architecture import INITIALIZATIONS
@@ -65,6 +67,20 @@ def test_a_config_opens_with_its_own_command(path):
     _, _, _, module, flagfile, *_ = path.read_text().splitlines()[1].split()
     kind = next(each for each in vars(settings).values() if getattr(each, "trainer", "") == module)
     assert command.parse(kind, [flagfile]).experiment == path.stem
+
+
+@pytest.mark.parametrize(
+    ("flags", "sizes"),
+    [
+        ({"schedule": "end_to_end"}, [3]),
+        ({"schedule": "decoupled"}, [1, 1, 1]),
+        ({"schedule": "decoupled", "head": "conv,none,conv"}, [1, 2]),
+    ],
+)
+def test_unfinished_layers_keep_their_stages_when_more_are_asked_for(flags, sizes):
+    ground = zoo.Stack(zoo.layers.Preprocessing((8, 8), [0], [1]), class_names=["a", "b"])
+    stack, found = Greedy(GreedySettings(widths=4, max_layers=5, **flags)).extend(ground, range(3))
+    assert found == sizes and stack.headed_layers == list(itertools.accumulate(sizes))
 
 
 def test_the_flags_offer_what_the_zoo_has():

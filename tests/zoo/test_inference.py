@@ -84,6 +84,9 @@ def test_completion_keeps_what_is_known_and_never_sees_what_is_not(whiten, seed)
     np.testing.assert_array_equal(result[:, ~hidden], images[:, ~hidden])
     altered = np.where(hidden[..., None], 255 - images, images)
     np.testing.assert_array_equal(zoo.complete(stack, altered, hidden, 2, seed), result)
+    for count in (1, 3):  # From here on, one graph serves every size of batch.
+        others = zoo.complete(stack, np.resize(images, (count, 9, 9, 1)), hidden, 2, seed)
+        assert np.abs(others[0] - result[0].astype(int)).max() <= (1 if seed is None else 255)
 
 
 def test_a_greedy_stack_cannot_generate():

@@ -28,18 +28,18 @@ class Greedy(Method):
     def next_stop(self, done: int) -> int:
         if self.settings.schedule != "sequential":
             return self.depth
-        return next(index + 1 for index in range(done, self.depth) if self._has_head(index))
+        return self._headed(range(done, self.depth))[0] + 1
 
     def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
+        headed = self._headed(layers)
         for index in layers:
-            stack = self.architecture.extend(stack, index, self._has_head(index))
-        stops = [index + 1 for index in layers if self._has_head(index)]
-        return stack, np.diff([layers.start, *stops]).tolist()
+            stack = self.architecture.extend(stack, index, index in headed)
+        return stack, np.diff([layers.start - 1, *headed]).tolist()
 
-    def _has_head(self, index: int) -> bool:
+    def _headed(self, layers: range) -> list[int]:
         if self.settings.schedule == "end_to_end":
-            return index == self.depth - 1
-        return at_layer(self.settings.head, index) != "none"
+            return [layers[-1]]
+        return [index for index in layers if at_layer(self.settings.head, index) != "none"]
 
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         settings = self.settings

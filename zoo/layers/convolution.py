@@ -22,10 +22,12 @@ from zoo.types import Tensor
 _TILE, _CELLS = 4, 6
 # With infinity, where the polynomials are evaluated. These keep A and B exact in bfloat16.
 _POINTS = np.array([0, 1, -1, 1 / 2, -2])
-# Measured, in multiply-adds of the same time: to transform one channel of a tile, and one filter
-# of a kernel.
+# Measured, in multiply-adds of the same time: to transform one channel of a tile, and one 3 x 3
+# filter of a kernel.
 _TILE_COST, _KERNEL_COST = 5000, 3000
 _LEAST_GAIN = 1.1
+# A transformed kernel is four times as large: at this many filters, 600 MB.
+_MOST_FILTERS = 2**22
 
 
 def convolve(
@@ -110,7 +112,8 @@ def _least_batch(shape: Sequence[int], outputs: int) -> int | None:
     filters, tiles = inputs * outputs, math.prod(_tile_counts(height, width))
     cost = tiles * (_CELLS**2 * filters + _TILE_COST * (inputs + outputs))
     saving = 9 * height * width * filters / _LEAST_GAIN - cost
-    return math.ceil(_KERNEL_COST * filters / saving) if saving > 0 else None
+    pays = saving > 0 and filters <= _MOST_FILTERS
+    return math.ceil(_KERNEL_COST * filters / saving) if pays else None
 
 
 def _on_tensorflow_cpu() -> bool:
