@@ -25,12 +25,14 @@ def write_features(settings: FeatureSettings) -> None:
     import numpy as np
     from keras import ops
 
+    import zoo
     from export import streaming
     from zoo import storage
     from zoo.types import Tensor
 
-    stack, paths = streaming.prepared(settings), []
-    layer = stack.checked_layer(settings.layer)
+    whole, paths = zoo.load(settings.model), []
+    layer = whole.checked_layer(settings.layer)
+    stack = streaming.prepared(whole.up_to(layer, heads=()), settings)
 
     def features(inputs: Tensor) -> Tensor:
         return ops.cast(stack.pool(stack.propagate(inputs, layer)[0], layer), "float32")

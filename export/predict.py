@@ -39,9 +39,10 @@ class Prediction(NamedTuple):
 
 
 def predictions(settings: PredictSettings) -> Iterator[Prediction]:
+    import zoo
     from export import streaming
 
-    stack = streaming.prepared(settings)
+    stack = streaming.prepared(zoo.load(settings.model), settings)
     names = list(stack.class_names)
     classify = stack.classifier(settings.layer, settings.ensemble, settings.early_exit)
     for paths, (probabilities, layers) in streaming.answers(stack, classify, settings):

@@ -18,13 +18,10 @@ from export.session import served
 from export.signatures import Endpoint
 from zoo import Stack, storage
 from zoo.inpainting import gan_of
-from zoo.pictures.view import View
 
 MANIFEST = "assets.extra/layerwise.json"
 # Raise it when the same stack is exported differently, so that folders get the new version.
 _REVISION = 3
-# A view's decoder is traced once and is slow to start, so only its first export runs it.
-_decoders_run: set[View] = set()
 
 Kind = Callable[[Stack], dict[str, Endpoint]]
 
@@ -111,9 +108,9 @@ def _verify(stack: Stack, kind: Kind, version: Path) -> None:
     live = endpoints[name].function(tf.constant(batch))
     with served(version) as call:
         exported = call(name, batch)
-        if view not in _decoders_run:
+        # A stack's models share one decoder, which takes a second to start.
+        if stack.depth == 1:
             call("serving_default", serving.example(endpoints["serving_default"].spec, view))
-            _decoders_run.add(view)
     for key in sorted(exported.keys() & {"features", "probabilities", "images"}):
         ours, theirs = (np.asarray(each[key], float) for each in (exported, live))
         tolerance = 1 if key == "images" else 1e-3 * np.abs(theirs).max()

@@ -19,9 +19,9 @@ from zoo.types import Tensor
 _BATCH_NUMBERS, _LARGEST_BATCH = 2**22, 256
 
 
-def prepared(settings: FolderSettings) -> Stack:
-    """The model, folded, in the precision asked for."""
-    stack = zoo.load(settings.model).frozen()
+def prepared(stack: Stack, settings: FolderSettings) -> Stack:
+    """A folded copy, in the precision asked for."""
+    stack = stack.frozen()
     return stack if settings.precision == "float32" else zoo.layers.clone(stack, "mixed_bfloat16")
 
 

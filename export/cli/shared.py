@@ -39,7 +39,7 @@ class FolderSettings(ModelSettings):
     )
     precision: Literal["float32", "bfloat16"] = flag(
         "float32",
-        "float32 gives what the SavedModels give. bfloat16 keeps 2 to 3 digits, and is faster "
+        "float32 gives what the SavedModels give. bfloat16 keeps about 2 digits, and is faster "
         "where the processor has it.",
     )
 
