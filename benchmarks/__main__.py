@@ -1,6 +1,6 @@
 """Write every file behind the docs' speed figures. It takes about two hours on two quiet cores.
 
-    python -m benchmarks DATA RUNS
+    python -m benchmarks DATA RUNS [PART ...]
 
 DATA holds mnist.npz, fashion_mnist.npz, cifar10.npz and imagenette/. RUNS is a folder to train in.
 Each part is a module that runs alone too.
@@ -11,21 +11,22 @@ import sys
 from benchmarks.common import run
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3:
         sys.exit(__doc__)
-    data, runs = sys.argv[1:]
+    data, runs, *chosen = sys.argv[1:]
     photos = f"{data}/imagenette/train"
     parts = {
         "machine": [],
         "stages": [],
-        "accuracy": [data],
+        "accuracy": [data, f"--keep={runs}"],
         "inference": [photos],
+        "command_scaling": [],
+        "call_scaling": [],
         "early_exit": [data, runs],
-        "loading": [photos],
         "memory": [],
+        "loading": [photos],
         "rbm_speed": [],
         "optimizer_speed": [],
-        "scaling": [],
     }
-    for name, arguments in parts.items():
-        run("-m", f"benchmarks.{name}", *arguments)
+    for name in chosen or parts:
+        run("-m", f"benchmarks.{name}", *parts[name])

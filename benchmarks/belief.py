@@ -17,10 +17,9 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
 import zoo
+from benchmarks import common
 from benchmarks.common import record
-from export.cli import command
 from export.session import served
-from trainers import cdbn
 from trainers.data import decoding, sources
 from trainers.data.batches import evaluation_batches
 from trainers.drawing import painting, tiles
@@ -36,9 +35,8 @@ OBJECTS = ("Faces_easy", "car_side", "elephant", "chair")
 
 
 def trained(name: str, config: str, dataset: str, *flags: str) -> zoo.Stack:
-    where = f"--dataset={DATA / dataset}", f"--run_dir={RUNS / name}"
-    arguments = [f"--flagfile=configs/{config}.cfg", *where, *flags]
-    return cdbn.train(command.parse(BeliefSettings, arguments))
+    common.train("cdbn", config, DATA / dataset, RUNS / name, *flags)
+    return zoo.load(RUNS / name)
 
 
 def splits(dataset: str, stack: zoo.Stack, **flags) -> tuple:

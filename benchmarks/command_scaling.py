@@ -1,9 +1,8 @@
 """Each command's time and peak memory on a small input, and with ten times as much of one thing.
 
-python -m benchmarks.scaling [NAME ...]
+python -m benchmarks.command_scaling
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from PIL import Image
 from benchmarks.common import record, run
 
 USUAL = {"pictures": 1000, "classes": 10, "pixels": 24 * 24, "layers": 2}
-_TRAINING = "--dataset={folder} --image_size={side} --run_dir={scratch}/run --epochs=1"
+_TRAINING = "--dataset={folder} --image_size={side} --run_dir={own} --epochs=1"
 _USING = "--model=fashion_mnist_greedy --images={folder}"
 # A command, and what grows.
 COMMANDS = {
@@ -25,15 +24,16 @@ COMMANDS = {
     "trainers.constrained": (f"{_TRAINING} --widths=16 --units={{layers}}", ["pictures", "layers"]),
     "trainers.inpaint": (f"{_TRAINING} --widths=8", ["pictures", "pixels"]),
     "trainers.probe": (
-        "--model=fashion_mnist_greedy --dataset={folder} --output={scratch}/probe",
+        "--model=fashion_mnist_greedy --dataset={folder} --output={own}",
         ["pictures", "classes"],
     ),
     "trainers.generate": (
-        "--model=mnist_cdbn --images={folder} --output={scratch}/out",
+        "--model=mnist_cdbn --images={folder} --output={own}",
         ["pictures"],
     ),
-    "export.features": (f"{_USING} --output={{scratch}}/features.npz", ["pictures", "pixels"]),
-    "export.predict": (f"{_USING} --output={{scratch}}/predictions.csv", ["pictures"]),
+    "export": ("--model={scratch}/trainers.greedy --output={own}", ["layers"]),
+    "export.features": (f"{_USING} --output={{own}}.npz", ["pictures", "pixels"]),
+    "export.predict": (f"{_USING} --output={{own}}.csv", ["pictures"]),
 }
 
 
@@ -48,18 +48,19 @@ def write_folder(folder: Path, pictures: int, classes: int, side: int) -> None:
         Image.fromarray(patterns[number % classes] + noise).save(path)
 
 
-def measure(command: str, grown: str) -> None:
+def measure(grown: str, scratch: Path) -> None:
     sizes = {name: size * (10 if name == grown else 1) for name, size in USUAL.items()}
-    side = round(sizes["pixels"] ** 0.5)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_folder(folder := Path(scratch, "pictures"), sizes["pictures"], sizes["classes"], side)
-        flags = COMMANDS[command][0].format(folder=folder, scratch=scratch, side=side, **sizes)
-        seconds, megabytes = run("-m", command, *flags.split())
-    row = {"command": command, "ten_times": grown}
-    record("scaling", row | {"seconds": seconds, "megabytes": round(megabytes)}, key=list(row))
+    side, folder = round(sizes["pixels"] ** 0.5), scratch / "pictures"
+    write_folder(folder, sizes["pictures"], sizes["classes"], side)
+    for command, (flags, growing) in COMMANDS.items():
+        if grown in ("nothing", *growing):
+            places = {"folder": folder, "scratch": scratch, "own": scratch / command}
+            seconds, peak = run("-m", command, *flags.format(side=side, **places, **sizes).split())
+            row = {"command": command, "ten_times": grown}
+            record("command_scaling", row | {"seconds": seconds, "MB": round(peak)}, list(row))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or COMMANDS:
-        for each in ("nothing", *COMMANDS[name][1]):
-            measure(name, each)
+    for each in ("nothing", *USUAL):
+        with tempfile.TemporaryDirectory() as name:
+            measure(each, Path(name))

@@ -1,6 +1,7 @@
 """What the benchmarks share: running a command, timing, and writing results."""
 
 import csv
+import json
 import os
 import subprocess
 import sys
@@ -20,6 +21,14 @@ def run(*arguments: object) -> tuple[float, float]:
     if status:
         raise SystemExit(f"Failed: {process.args}")
     return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def train(trainer: str, config: str, dataset: object, folder: Path, *flags: str) -> dict[str, Any]:
+    """Start or finish a run, through its command. Returns its metrics, and `command_seconds`."""
+    given = [f"--flagfile=configs/{config}.cfg"] if config else []
+    given += f"--dataset={dataset}", f"--run_dir={folder}", *flags
+    seconds, _ = run("-m", f"trainers.{trainer}", *given)
+    return json.loads((folder / "metrics.json").read_text()) | {"command_seconds": seconds}
 
 
 def best_in_turn(

@@ -6,7 +6,6 @@ DATA holds mnist.npz, fashion_mnist.npz and cifar10.npz. The networks are traine
 there. The parts: resnet, paths, gan, pruning.
 """
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -14,29 +13,24 @@ from pathlib import Path
 import numpy as np
 
 import zoo
+from benchmarks import common
 from benchmarks.common import record
-from export.cli import command
-from trainers import constrained, greedy, inpaint
 from trainers.report.charts import Chart, figure
-from trainers.settings import ConstrainedSettings, GreedySettings, InpaintSettings
 
 DOCS = Path(__file__).parents[1] / "docs"
 TRAINERS = {
-    "resnet32_cg": (constrained, ConstrainedSettings, "cifar10.npz"),
-    "path_cg_mnist": (constrained, ConstrainedSettings, "mnist.npz"),
-    "dcgan_cg": (inpaint, InpaintSettings, "fashion_mnist.npz"),
-    "fashion_mnist_pruned": (greedy, GreedySettings, "fashion_mnist.npz"),
+    "resnet32_cg": ("constrained", "cifar10.npz"),
+    "path_cg_mnist": ("constrained", "mnist.npz"),
+    "dcgan_cg": ("inpaint", "fashion_mnist.npz"),
+    "fashion_mnist_pruned": ("greedy", "fashion_mnist.npz"),
 }
 UNBOUNDED = "--constraint=auto --expansion=auto --atom_size=auto"
 
 
 def trained(config: str, name: str, flags: str) -> tuple[Path, list[dict]]:
     """A run's folder, and its layers' metrics."""
-    trainer, kind, dataset = TRAINERS[config]
-    run = RUNS / config / name
-    where = f"--flagfile=configs/{config}.cfg", f"--dataset={DATA / dataset}", f"--run_dir={run}"
-    trainer.train(command.parse(kind, [*where, *flags.split()]))
-    return run, json.loads((run / "metrics.json").read_text())["layers"]
+    (trainer, dataset), run = TRAINERS[config], RUNS / config / name
+    return run, common.train(trainer, config, DATA / dataset, run, *flags.split())["layers"]
 
 
 def plot(name: str, *charts: Chart) -> None:

@@ -6,30 +6,28 @@ The stack is trained in RUNS, or found there.
 """
 
 import functools
-import json
 import sys
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import best_in_turn, record, run
+from benchmarks.common import best_in_turn, record, train
 from export.session import served
 
 
 def measure(dataset: Path, folder: Path) -> None:
-    flags = "--flagfile=configs/cifar10_early_exit.cfg", f"--dataset={dataset}"
-    run("-m", "trainers.greedy", *flags, f"--run_dir={folder}")
-    metrics, images = json.loads((folder / "metrics.json").read_text()), np.load(dataset)["x_test"]
+    metrics = train("greedy", "cifar10_early_exit", dataset, folder)
+    images = np.load(dataset)["x_test"]
     last, early = metrics["layers"][-1], metrics["early_exit"]
 
     def answer(call, batches) -> None:
         for batch in batches:
             call("pixels", batch)
 
-    models = (
-        served(folder / f"export/{name}/1") for name in ("early_exit", f"layer_{last['layer']}")
-    )
-    with next(models) as exiting, next(models) as whole:
+    def newest(name: str) -> Path:
+        return max((folder / "export" / name).iterdir(), key=lambda version: int(version.name))
+
+    with served(newest("early_exit")) as exiting, served(newest(f"layer_{last['layer']}")) as whole:
         for size, count in ((1, 1000), (64, 9984)):
             batches = np.split(images[:count], count // size)
             works = [functools.partial(answer, call, batches) for call in (exiting, whole)]

@@ -9,6 +9,7 @@ network is the cifar10_greedy preset, and the large one VGG-11's first four laye
 import contextlib
 import functools
 import io
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -29,12 +30,12 @@ from export.session import served
 POOLS = ("max", "max_after")
 
 
-def plain_keras(stack: zoo.Stack) -> keras.Model:
-    """From pixels to the last layer's features."""
+def plain_keras(stack: zoo.Stack, head=None) -> keras.Model:
+    """From pixels to the last layer's features, or to the probabilities of a `next` head."""
     scaling = stack.preprocessing
     moments = {"mean": 255 * np.array(scaling.mean), "variance": (255 * np.array(scaling.std)) ** 2}
     model = keras.Sequential([keras.Input(scaling.view.shape), layers.Normalization(**moments)])
-    for block in stack.blocks:
+    for block in [*stack.blocks, *(head.blocks if head else ())]:
         conv, norm = layers.Conv2D(block.filters, 3, padding="same", use_bias=False), block.norm
         copy = layers.BatchNormalization(epsilon=norm.epsilon, scale=norm.scale)
         pools = {kind: [layers.MaxPooling2D()] * (block.downsample == kind) for kind in POOLS}
@@ -44,6 +45,11 @@ def plain_keras(stack: zoo.Stack) -> keras.Model:
         copy.set_weights(norm.get_weights()[:-1])
     model.add(layers.AveragePooling2D(model.output_shape[1] // stack.feature_grid))
     model.add(layers.Flatten())
+    if head:
+        model.add(norm := layers.BatchNormalization(epsilon=head.norm.epsilon, scale=False))
+        model.add(dense := layers.Dense(head.classes, "softmax"))
+        norm.set_weights(head.norm.get_weights()[:-1])
+        dense.set_weights(head.dense[0].get_weights())
     return model
 
 
@@ -74,19 +80,25 @@ def on_folder(network: str, stack: zoo.Stack, scratch: Path, folder: Path, task:
     report(network, f"{task}, bfloat16", count, rounded, plain)
 
 
-def in_memory(network: str, stack: zoo.Stack, plain: keras.Model, scratch: Path) -> None:
-    plain.export(scratch / "plain", verbose=False)
+def exported(network: str, stack: zoo.Stack, scratch: Path, head=None) -> None:
+    signature, output = ("pixels", "probabilities") if head else ("features", "features")
+    plain_keras(stack, head).export(scratch / output, verbose=False)
     ours = publish.publish_layer(stack, stack.depth, scratch)
-    with served(ours) as our_call, served(scratch / "plain") as their_call:
+    with served(ours) as our_call, served(scratch / output) as their_call:
         for batch in (1, 64):
             images = noise(batch, *stack.preprocessing.view.shape)
             calls = [
-                functools.partial(our_call, "features", images),
+                functools.partial(our_call, signature, images),
                 functools.partial(their_call, "serving_default", images.astype("float32")),
             ]
-            np.testing.assert_allclose(*(call().popitem()[1] for call in calls), 1e-3, 1e-3)
-            report(network, f"SavedModel, batch {batch}", batch, *best_in_turn(calls, 128 // batch))
-    images = noise(2**22 // images[0].size + 64, *images.shape[1:])
+            np.testing.assert_allclose(calls[0]()[output], calls[1]().popitem()[1], 1e-3, 1e-3)
+            times = best_in_turn(calls, 128 if batch == 1 else 3)
+            report(network, f"SavedModel's {output}, batch {batch}", batch, *times)
+
+
+def in_python(network: str, stack: zoo.Stack, plain: keras.Model) -> None:
+    shape = stack.preprocessing.view.shape
+    images = noise(2**22 // math.prod(shape) + 64, *shape)
     calls = [lambda: stack.features(images), lambda: plain.predict(images, verbose=0)]
     report(network, "Python", len(images), *best_in_turn(calls, 2))
 
@@ -111,7 +123,10 @@ def measure(source: Path) -> None:
             scratch, plain = Path(name), plain_keras(stack)
             stack.save(scratch / "ours.keras")
             plain.save(scratch / "plain.keras")
-            in_memory(network, stack, plain, scratch)
+            exported(network, stack, scratch)
+            if stack.heads[-1].pooled_norm == "features":
+                exported(network, stack, scratch, stack.heads[-1])
+            in_python(network, stack, plain)
             for size, count in folders.items():
                 folder = write_jpegs(source, scratch / str(size[0]), size, count)
                 on_folder(network, stack, scratch, folder, "JPEGs of {} x {}".format(*size))

@@ -15,6 +15,14 @@ import numpy as np
 from benchmarks.common import record, run
 
 _NETWORK = "--widths=64 --downsample=none --k=1 --batch_size=128 --epochs=3 --validation_fraction=0"
+# Name: (module, flags, depths). The second has as many steps in all as 32 layers have.
+CASES = {
+    "sequential": ("trainers.greedy", "", (4, 32)),
+    "sequential_longer": ("trainers.greedy", "--epochs=24", (4,)),
+    "decoupled": ("trainers.greedy", "--schedule=decoupled", (4, 32)),
+    "end_to_end": ("trainers.greedy", "--schedule=end_to_end", (4, 32)),
+    "gradient_checkpointing": ("benchmarks.memory", "--schedule=end_to_end", (4, 32)),
+}
 
 
 def train_with_gradient_checkpoints() -> None:
@@ -57,13 +65,11 @@ def measure(folder: Path) -> None:
     splits = {"x_train": pictures[:128], "x_test": pictures[128:]}
     np.savez(folder / "noise.npz", **splits, y_train=labels, y_test=labels)
     _, idle = run("-c", "import tensorflow, keras")
-    for name in ("sequential", "decoupled", "end_to_end", "gradient_checkpointing"):
-        ours = name != "gradient_checkpointing"
-        module, schedule = ("trainers.greedy", name) if ours else (__spec__.name, "end_to_end")
-        for layers in (4, 32):
-            flags = [f"--schedule={schedule}", f"--max_layers={layers}", *_NETWORK.split()]
-            flags += [f"--dataset={folder}/noise.npz", f"--run_dir={folder}/{name}{layers}"]
-            _, peak = run("-m", module, *flags)
+    for name, (module, flags, depths) in CASES.items():
+        for layers in depths:
+            where = f"--dataset={folder}/noise.npz", f"--run_dir={folder}/{name}{layers}"
+            given = f"{_NETWORK} {flags} --max_layers={layers}".split()
+            _, peak = run("-m", module, *given, *where)
             row = {"schedule": name, "layers": layers, "megabytes": round(peak - idle)}
             record("memory", row, key=["schedule", "layers"])
 

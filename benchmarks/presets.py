@@ -19,7 +19,7 @@ import numpy as np
 import zoo
 from export.cli import flagfile
 from trainers.probing.classifiers import Examples, scaled, svm
-from zoo.costs import total_multiply_adds
+from zoo.costs import by_layer
 
 ROOT = Path(__file__).parents[1]
 TRAINED = ROOT / "zoo/trained"
@@ -99,7 +99,7 @@ def write_card(name: str, data: Path) -> None:
         sizes = [f"{n:,}" for n in (part.features(blank).size, part.count_params())]
         score = f"{accuracy(stack, layer, data / card.dataset):.2%}" if card.dataset else ""
         shape = " x ".join(map(str, stack.map_shape(layer)[1:]))
-        rows.append([str(layer), shape, *sizes, f"{total_multiply_adds(part) / 5e5:,.0f}", score])
+        rows.append([str(layer), shape, *sizes, f"{np.sum(by_layer(part)) / 5e5:,.0f}", score])
     given = flagfile.read(ROOT / f"configs/{card.config}.cfg")
     flags = {each.partition("=")[0]: each for each in given}.values()
     rounded = ", and its kernels were then rounded to bfloat16" * (name in CLASSES)
