@@ -117,7 +117,9 @@ def _samples():
         "GIF": saved(few, "GIF", interlace=False),
         "GIF transparent": saved(few, "GIF", transparency=3, comment=b"x" * 600, loop=0),
         "GIF local palette": saved(few, "GIF", transparency=3, include_color_table=True),
-        **{f"BMP {m}": encode(PIXELS, "BMP", m) for m in ("RGB", "RGBA", "L", "P")},
+        **{f"BMP {m}": encode(PIXELS, "BMP", m) for m in ("RGB", "RGBA", "L")},
+        # Pillow refuses to write a palette with alpha. Readers ignore its fourth bytes.
+        "BMP P": bmp([row[:, 0].tobytes() for row in PIXELS], 8, palette=PIXELS.tobytes()[:1024]),
         "BMP short palette": saved(few, "BMP"),
         "BMP padded": encode(RGB, "BMP") + b"\0\0",
         "BMP top down": bmp([row.tobytes() for row in RGB], 24, height=-HEIGHT),
