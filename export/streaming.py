@@ -11,7 +11,7 @@ import zoo
 from export.cli import console
 from export.cli.shared import FolderSettings
 from zoo import InputError, Stack
-from zoo.pictures import files
+from zoo.pictures.listing import listed
 from zoo.pictures.reading import stream_views
 from zoo.types import Tensor
 
@@ -29,7 +29,7 @@ def answers(
     stack: Stack, function: Callable[[Tensor], Any], settings: FolderSettings
 ) -> Iterator[tuple[list[str], Any]]:
     """Paths, and `function` of their preprocessed pictures. Unreadable files are skipped."""
-    paths, view = files.listed([settings.images]), stack.preprocessing.view
+    paths, view = listed([settings.images], console.say), stack.preprocessing.view
     largest = max(math.prod(stack.map_shape(layer)[1:]) for layer in range(stack.depth + 1))
     size = settings.batch_size or min(math.ceil(_BATCH_NUMBERS / largest), _LARGEST_BATCH)
 

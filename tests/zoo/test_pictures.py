@@ -7,7 +7,7 @@ from PIL import Image
 
 from tests.helpers import encode
 from tests.pictures import RGB, SAMPLES
-from zoo.pictures import decode, files
+from zoo.pictures import decode
 from zoo.pictures.view import View
 
 
@@ -41,12 +41,3 @@ def test_the_view_is_the_same_when_shapes_are_known_only_at_run_time(height, wid
 def test_bytes_and_floats_give_the_same_view():
     view = View(9, 9, 3)
     np.testing.assert_array_equal(view.of(RGB[None, :18]), view.of(np.float32(RGB[None, :18])))
-
-
-def test_find_skips_litter_and_does_not_follow_links_in_circles(tmp_path):
-    kept = ["B [1].JPG", "é/deep/a b.png"]
-    for name in [*kept, "._a.jpg", "notes.txt", "__MACOSX/a.jpg", ".ipynb_checkpoints/a.png"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "é/again").symlink_to(tmp_path)
-    assert list(files.find(tmp_path)) == [str(tmp_path / name) for name in kept]

@@ -106,14 +106,3 @@ def test_a_stream_reads_only_a_little_ahead(tmp_path):
     assert next(batches)[1].shape == (4, *VIEW.shape)
     batches.close()
     assert len(list(paths)) > 9000
-
-
-def test_files_and_folders_are_listed_once_or_refused(tmp_path):
-    found = pictures.write(tmp_path / "a/b", {"1": b"", "2": b""})
-    (tmp_path / "no suffix").touch()
-    (tmp_path / "empty").mkdir()
-    sources = [found[1], tmp_path / "a", tmp_path / "no suffix"]
-    assert files.listed(sources) == [*found[::-1], str(tmp_path / "no suffix")]
-    for name, cause in (("gone", "does not exist"), ("empty", "has no pictures")):
-        with pytest.raises(InputError, match=f"{name} {cause}"):
-            files.listed([tmp_path / name])

@@ -10,7 +10,7 @@ from export.cli import console
 from trainers.data.readers import Files
 from trainers.data.splits import Data, Split, digest
 from zoo import InputError
-from zoo.pictures import files
+from zoo.pictures.listing import Walk
 
 _SPLITS = {
     "train": ("train", "training"),
@@ -25,8 +25,8 @@ def read_folder(root: Path, needs_labels: bool) -> Data:
     Where labels are not needed, pictures outside class folders make the whole set unlabelled.
     """
     folders = _split_folders(root)
-    if not needs_labels and files.contents(folders["train"])[1]:
-        found = {"train": {"unlabelled": list(files.find(folders["train"]))}}
+    if not needs_labels and Walk().contents(folders["train"])[1]:
+        found = {"train": {"unlabelled": list(Walk().find(folders["train"]))}}
     else:
         found = {split: _classes(folder) for split, folder in folders.items()}
     if not found["train"]:
@@ -58,7 +58,7 @@ def read_folder(root: Path, needs_labels: bool) -> Data:
 
 def _refuse_wrapper(folder: Path) -> None:
     """An unpacked archive often has the data set one folder further down."""
-    for child in files.contents(folder)[0]:
+    for child in Walk().contents(folder)[0]:
         if _mostly_folders(Path(child)):
             raise InputError(f"{folder} has a single class. If {child} holds the classes, name it.")
 
@@ -68,7 +68,7 @@ def _size(path: str) -> int:
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
-    children = [Path(child) for child in files.contents(root)[0]]
+    children = [Path(child) for child in Walk().contents(root)[0]]
     named = {s: c for s, names in _SPLITS.items() for c in children if c.name.lower() in names}
     others = [child for child in children if child not in named.values()]
     # "train" and "test" also name classes. A split's folder holds folders, or has no other peers.
@@ -86,15 +86,15 @@ def _split_folders(root: Path) -> dict[str, Path]:
 
 
 def _mostly_folders(folder: Path) -> bool:
-    folders, pictures = files.contents(folder)
+    folders, pictures = Walk().contents(folder)
     return len(folders) > len(pictures)
 
 
 def _classes(folder: Path) -> dict[str, list[str]]:
-    children, loose = files.contents(folder)
+    children, loose = Walk().contents(folder)
     classes: dict[str, list[str]] = {}
     for child in children:
-        if pictures := list(files.find(child)):
+        if pictures := list(Walk().find(child)):
             # macOS and Linux spell the same accented name with different code points.
             name = os.fsencode(Path(child).name).decode(errors="backslashreplace")
             classes.setdefault(unicodedata.normalize("NFC", name), []).extend(pictures)

@@ -12,7 +12,7 @@ from trainers.drawing import tiles
 from trainers.settings import GenerateSettings
 from zoo import InputError, Stack
 from zoo.inpainting import gan_of
-from zoo.pictures import files
+from zoo.pictures.listing import listed
 from zoo.pictures.reading import read_picture, stream_views
 from zoo.pictures.view import View
 
@@ -38,7 +38,7 @@ def complete_files(settings: GenerateSettings) -> None:
     stack, source = zoo.load(settings.model), Path(settings.images or "")
     view, output = stack.preprocessing.view, Path(settings.output)
     root = source if source.is_dir() else source.parent
-    paths = [path for path in files.listed([source]) if not path.endswith(_ENDING)]
+    paths = [path for path in listed([source], console.say) if not path.endswith(_ENDING)]
     hidden = _mask(settings.mask, view) if settings.mask else hidden_part(settings.hide, view)
     fill, done = _filler(stack.for_views(), settings), 0
     with console.Progress("Completing", len(paths)) as progress:

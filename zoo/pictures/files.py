@@ -1,9 +1,7 @@
 """Picture files on disk."""
 
 import io
-import os
 import warnings
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image, ImageOps
@@ -14,42 +12,13 @@ from zoo.pictures import refusals
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 # Pictures all the same: they are listed, so that they are reported as unreadable, not overlooked.
 _UNSUPPORTED = (".heic", ".heif", ".avif")
-_LITTER = ("__MACOSX", "@eaDir", "__pycache__")
 _FOR_PILLOW = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"BM")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 
 
-def contents(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The sorted paths of a folder's own sub-folders and pictures, without hidden ones."""
-    with os.scandir(folder) as listing:
-        entries = [e for e in listing if not e.name.startswith(".") and e.name not in _LITTER]
-    folders = [e.path for e in entries if e.is_dir()]
-    suffixes = SUFFIXES + _UNSUPPORTED
-    pictures = [e.path for e in entries if e.name.lower().endswith(suffixes) and not e.is_dir()]
-    return sorted(folders), sorted(pictures)
-
-
-def find(folder: str | Path, _ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
-    """Every picture under a folder, in a fixed order. Links are followed, but not in circles."""
-    real = Path(folder).resolve()
-    if real not in _ancestors:
-        folders, pictures = contents(folder)
-        yield from pictures
-        for child in folders:
-            yield from find(child, (*_ancestors, real))
-
-
-def listed(sources: Iterable[str | Path]) -> list[str]:
-    """These files, whatever their suffix, and every picture under these folders, each once."""
-    paths: list[str] = []
-    for source in sources:
-        if not Path(source).exists():
-            raise InputError(f"{source} does not exist. Check the path.")
-        found = list(find(source)) if Path(source).is_dir() else [str(source)]
-        if not found:
-            raise InputError(f"{source} has no pictures. Their names end in {', '.join(SUFFIXES)}.")
-        paths += found
-    return list(dict.fromkeys(paths))
+def is_picture(path: str) -> bool:
+    """Whether a file that was found in a folder is meant to be a picture."""
+    return path.lower().endswith(SUFFIXES + _UNSUPPORTED)
 
 
 def read(path: str | Path) -> bytes:
