@@ -1,7 +1,9 @@
 """Files that are either whole or absent, and stacks read from them."""
 
 import contextlib
+import errno
 import os
+import stat
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +15,7 @@ from zoo.stack import Stack
 
 STACK_FILE = "stack.keras"
 _PRESETS = Path(__file__).parent / "trained"
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def flush(path: Path) -> None:
@@ -28,23 +31,44 @@ def flush(path: Path) -> None:
 def replacing(path: Path, *, unique: bool = False) -> Iterator[Path]:
     """Yield a draft to write, which takes the place of `path` only if the block succeeds.
 
-    The next attempt overwrites a draft that a killed process left. Where several processes may
-    write at once, `unique` gives each its own.
+    A replaced file keeps its mode, and no one who could not read it can read the draft. The next
+    attempt overwrites a draft that a killed process left. Where several processes may write at
+    once, `unique` gives each its own.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft{os.getpid() if unique else ''}.{path.name}")
     try:
+        draft.unlink(missing_ok=True)
+        old = path.stat() if path.is_file() else None
+        if old:
+            draft.touch(0o600)
         yield draft
         flush(draft)
+        if old:
+            _copy_access(old, draft)
         draft.replace(path)
         flush(path.parent)
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        # A write to an open file fails without a name. Other errors name their own file.
+        if str(error.filename) == str(draft) or (not error.filename and error.errno in _FULL):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def _copy_access(old: os.stat_result, draft: Path) -> None:
+    # Only root may give a file away, and some file systems have neither owners nor modes.
+    for owner in (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, old.st_gid)
+    with contextlib.suppress(OSError):
+        draft.chmod(stat.S_IMODE(old.st_mode))
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 file that is either whole or as it was."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 

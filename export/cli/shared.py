@@ -17,6 +17,15 @@ def check_serving_root(root: str | None) -> None:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class OutputSettings(Settings):
+    """Files that are in the way"""
+
+    overwrite: bool = flag(
+        False, "Replace files that are not Layerwise's own earlier output.", free=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelSettings(Settings):
     """The model"""
 
