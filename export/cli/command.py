@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 
 from absl import flags
 
-from export.cli import flagfile
+from export.cli import console, flagfile
 from export.cli.settings import FlagError, Settings, spell
 
 S = TypeVar("S", bound=Settings)
@@ -21,6 +21,11 @@ S = TypeVar("S", bound=Settings)
 
 def run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
     """Call `work` with the settings that the command line gives."""
+    with console.outliving_readers():
+        _run(work, kind, description)
+
+
+def _run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
     if {"-h", "--help", "-help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
         print(usage(kind, description or ""))
         return

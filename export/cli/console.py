@@ -1,19 +1,73 @@
 """What a command tells its user: notices, progress and tables."""
 
+import contextlib
+import os
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 _SECONDS_TO_FIRST_LINE, _SECONDS_BETWEEN_LINES = 1, 30
 
 
+class _Stream:
+    """A standard stream that drops what is written to it, once a pipe's reader has left."""
+
+    def __init__(self, stream: TextIO, title: str) -> None:
+        self._stream, self._title, self.unread = stream, title, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._attempt(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._attempt(self._stream.flush)
+
+    def _attempt(self, action: Callable[..., object], *arguments: str) -> None:
+        try:
+            action(*arguments)
+        except OSError as error:
+            # Otherwise what is left in the buffer fails again, as Python exits.
+            with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+            self.unread = True
+            if not isinstance(error, BrokenPipeError):
+                raise OSError(error.errno, error.strerror, self._title) from error
+
+
+@contextlib.contextmanager
+def outliving_readers() -> Iterator[None]:
+    """Let the work go on when its output is piped into a program that ends first, like `head`."""
+    output: Any = _Stream(sys.stdout, "Standard output")
+    errors: Any = _Stream(sys.stderr, "Standard error")
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
+        try:
+            yield
+        finally:
+            output.flush()
+
+
+def reader_has_left() -> bool:
+    """Return whether standard output goes nowhere, so that results need not be printed."""
+    return isinstance(sys.stdout, _Stream) and sys.stdout.unread
+
+
 def say(message: str) -> None:
+    """Print a line at once, above any progress bar."""
     tqdm.write(message.encode(errors="backslashreplace").decode())
     sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    """Print a warning to standard error, where it is seen even if the output goes to a file."""
+    tqdm.write(f"Warning: {message}", sys.stderr)
 
 
 def skip(error: Exception) -> None:

@@ -5,12 +5,13 @@ import shlex
 from collections.abc import Collection
 from pathlib import Path
 
-from export.cli.settings import FlagError, Settings, spell
+from export.cli.settings import FlagError, Settings, local_path, spell
 
 # `configs/` lies beside this package, in a checkout and once installed.
 _INSTALLED = Path(__file__).resolve().parents[2]
 _MAX_BYTES = 2**20
 _LINE = re.compile(r"--?(?P<name>\w+)(?:(?:\s*=\s*|\s+(?=[^#\s]))(?P<value>.*)|\s+#.*)?")
+_NUMBERS = re.compile(r"--\w+=[\d.,e+-]+")
 # In a value without quotes.
 _AMBIGUOUS = {
     r"\s(#|//|;)": "start a comment with # and a space, or quote the value",
@@ -26,7 +27,7 @@ def read(
 
     `valued` names the flags that need a value, which absl would take from the next line.
     """
-    path = _locate(Path(name).expanduser(), _including)
+    path = _locate(Path(local_path("flagfile", str(name))), _including)
     if path.resolve() in _including:
         raise FlagError(f"{path} includes itself. Remove that --flagfile line.")
     try:
@@ -35,6 +36,9 @@ def read(
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise FlagError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if path.name == "flags.cfg" and path.with_name("run.json").exists():
+        # A run wrote these lists, so their commas separate numbers. A space says so.
+        lines = [line.replace(",", ", ") if _NUMBERS.fullmatch(line) else line for line in lines]
     arguments = []
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line or line.startswith(("#", "//")):

@@ -4,13 +4,21 @@ import dataclasses
 import functools
 import math
 import os
+import re
 import types
 import typing
-from pathlib import Path
 from typing import Any, Literal
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false"}
+
+# Two numbers of a list that are more likely one number: 0,05 or 1,000; 0,5; 2,0; and 1,5e-3.
+_SEPARATED_DIGITS = re.compile(r"(?<![^,\s])\d+,0\d+(?![^,\s])")
+_DECIMAL_COMMA = re.compile(
+    r"(?<![^,\s])(0,[1-9]\d*|[1-9]\d*,0|[1-9]\d*,\d+e[+-]?\d+)(?![^,\s])", re.IGNORECASE
+)
+# `pathlib` leaves one slash of the two.
+_SCHEME = re.compile(r"[a-z][a-z\d+.-]+:/", re.IGNORECASE)
 
 
 class FlagError(ValueError):
@@ -25,7 +33,7 @@ class About:
         help: One or two sentences for `--help`.
         minimum: The smallest value allowed.
         maximum: The largest.
-        path: Whether a leading ~ is the home folder.
+        path: Whether it names a local file, so that ~ is the home folder and a URL is refused.
         per_layer: Whether it holds one value for each layer.
         free: Whether it may change when a run resumes.
     """
@@ -36,6 +44,16 @@ class About:
     path: bool = False
     per_layer: bool = False
     free: bool = False
+
+
+def local_path(name: str, text: str) -> str:
+    """Return a flag's path with a leading ~ expanded, or refuse it if it is a URL."""
+    if _SCHEME.match(text):
+        raise FlagError(
+            f"--{name}={text} is a URL, and only local files can be used. Give a local path: mount "
+            "the storage as a folder, or copy the files."
+        )
+    return os.path.expanduser(text)  # noqa: PTH111
 
 
 def flag(default: Any, help: str, **about: Any) -> Any:
@@ -64,9 +82,19 @@ class Flag:
         if not self.many:
             return self._one(given)
         if isinstance(given, str):
+            self._check_commas(given)
             given = [item.strip() for item in given.removesuffix(",").split(",")]
         items = given if isinstance(given, list | tuple) and given else [given]
         return tuple(self._one(item) for item in items)
+
+    def _check_commas(self, text: str) -> None:
+        if self.kind is int and (found := _SEPARATED_DIGITS.search(text)):
+            raise self._error(text, f"{found[0].replace(',', '')}, since commas separate values")
+        found = _SEPARATED_DIGITS.search(text) or _DECIMAL_COMMA.search(text)
+        if self.kind is float and found:
+            whole, rest = found[0].split(",")
+            pair = f"{float(whole)},{float(rest)}"
+            raise self._error(text, f"{whole}.{rest} for one number, or {pair} for two")
 
     def _one(self, given: Any) -> Any:
         text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
@@ -77,11 +105,12 @@ class Flag:
         if self.kind is str:
             if text.splitlines() not in ([], [text]):
                 raise self._error(text, "a single line")
-            return str(Path(text).expanduser()) if self.about.path and text[:1] == "~" else text
+            return local_path(self.name, text) if self.about.path else text
         try:
             value = _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)
         except (KeyError, ValueError):
-            raise self._error(text, _EXPECTED[self.kind]) from None
+            hint = ": one only, with a point for decimals" * (self.kind is float and "," in text)
+            raise self._error(text, _EXPECTED[self.kind] + hint) from None
         low, high = self.about.minimum, self.about.maximum
         if not (math.isfinite(value) and low <= value <= high):
             bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:.10g}"
@@ -95,7 +124,9 @@ class Flag:
 def spell(value: Any) -> str:
     """A value as it is written after a flag's equals sign."""
     if isinstance(value, tuple):
-        return ",".join(map(spell, value))
+        text = ",".join(map(spell, value))
+        ambiguous = _DECIMAL_COMMA.search(text) and all(isinstance(x, float) for x in value)
+        return ",".join(map(repr, value)) if ambiguous else text
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

@@ -1,9 +1,13 @@
+import contextlib
+import os
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from export.cli import command, flagfile
-from export.cli.settings import FlagError
+from export.cli import command, console, flagfile
+from export.cli.settings import FlagError, Settings
 from tests import helpers
 from trainers.settings import GreedySettings
 
@@ -88,3 +92,70 @@ def test_help_and_flag_errors_do_not_wait_for_tensorflow(module, flag, status):
     assert actual == status
     assert "tensorflow" not in errors and "numpy" not in errors
     assert "--flagfile" in output if flag == "--help" else "nonsense" in errors.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("argument", "cure"),
+    [
+        ("--learning_rate=0,05", "0.05 for one number, or 0.0,5.0 for two"),
+        ("--learning_rate=0,1", "0.1 for one"),
+        ("--learning_rate=2,5e-4", "2.5e-4 for one"),
+        ("--learning_rate=0.1,0,01", "0.01 for one"),
+        ("--learning_rate=0,1, 0,01", "0.01 for one"),
+        ("--epochs=1,05", "1.05 for one"),
+        ("--learning_rate=1,0", "1.0 for one"),
+        ("--weight_decay=0,01", "a point for decimals"),
+        ("--widths=1,024", "Give 1024"),
+        ("--run_dir=gs://bucket/run", "--run_dir=gs://bucket/run is a URL"),
+        ("--dataset=s3://bucket/photos", "Give a local path"),
+        ("--flagfile=https://example.invalid/a.cfg", "--flagfile=.* is a URL"),
+    ],
+)
+def test_a_value_that_would_be_misread_is_refused(argument, cure):
+    with pytest.raises(FlagError, match=cure):
+        command.parse(GreedySettings, [argument])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("prune", "0,0.5", (0, 0.5)),
+        ("prune", "0.5,0,0", (0.5, 0, 0)),
+        ("epochs", "2,5", (2, 5)),
+        ("epochs", "10,100", (10, 100)),
+        ("learning_rate", "0,1e-05", (0, 1e-5)),
+        ("learning_rate", "1e-3,5e-4", (1e-3, 5e-4)),
+        ("learning_rate", "0.0,5", (0, 5)),
+        ("serving_root", "gs://bucket/models", "gs://bucket/models"),
+        ("dataset", "mnist:3.0.1", "mnist:3.0.1"),
+    ],
+)
+def test_a_value_that_only_looks_like_those_is_kept(name, text, value, tmp_path):
+    settings = command.parse(GreedySettings, [f"--{name}={text}", "--experiment=mine"])
+    assert getattr(settings, name) == value
+    assert parse_file(tmp_path, flagfile.render(settings)) == settings
+
+
+def test_a_runs_stored_list_is_never_ambiguous(tmp_path):
+    (tmp_path / "run.json").touch()
+    (tmp_path / "flags.cfg").write_text("--learning_rate=0,1")
+    stored = command.parse(GreedySettings, [f"--flagfile={tmp_path}/flags.cfg"])
+    assert stored.learning_rate == (0, 1)
+
+
+def test_work_goes_on_when_the_reader_of_its_output_leaves(monkeypatch):
+    reading, writing = os.pipe()
+    left = []
+
+    def work(_):
+        console.say("read")
+        left.append(console.reader_has_left())
+        os.close(reading)
+        print("a library's own line", flush=True)
+        console.say("unread")
+        left.append(console.reader_has_left())
+
+    with os.fdopen(writing, "w") as pipe, contextlib.redirect_stdout(pipe):
+        monkeypatch.setattr(sys, "argv", ["command"])
+        command.run(work, Settings, "")
+    assert left == [False, True]
