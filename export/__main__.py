@@ -3,13 +3,13 @@
 import dataclasses
 from pathlib import Path
 
-from export.cli import command
+from export.cli import command, console
 from export.cli.settings import FlagError, flag
-from export.cli.shared import SERVING_ROOT, ModelSettings, check_serving_root
+from export.cli.shared import SERVING_ROOT, ModelSettings, OutputSettings, check_serving_root
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ExportSettings(ModelSettings):
+class ExportSettings(ModelSettings, OutputSettings):
     """Export"""
 
     output: str = flag("", "The folder to fill. A changed model gets a new version.", path=True)
@@ -26,9 +26,9 @@ def export(settings: ExportSettings) -> None:
     import zoo
     from export.publish import publish_stack
 
-    stack = zoo.load(settings.model)
-    for version in publish_stack(stack, Path(settings.output), settings.serving_root):
-        print(version)
+    stack, folder = zoo.load(settings.model), Path(settings.output)
+    for version in publish_stack(stack, folder, settings.serving_root, settings.overwrite):
+        console.say(str(version))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import tempfile
-from pathlib import Path
 
 from export.cli import command, console
 from export.cli.settings import FlagError, flag
@@ -27,9 +26,10 @@ def write_features(settings: FeatureSettings) -> None:
 
     import zoo
     from export import streaming
-    from zoo import storage
+    from zoo import outputs
     from zoo.types import Tensor
 
+    outputs.check([settings.output], settings.overwrite, [settings.images, settings.model])
     whole, paths = zoo.load(settings.model), []
     layer = whole.checked_layer(settings.layer)
     stack = streaming.prepared(whole.up_to(layer, heads=()), settings)
@@ -39,7 +39,7 @@ def write_features(settings: FeatureSettings) -> None:
 
     # The rows wait on disk, since their number is not known until every file has been tried.
     with (
-        storage.replacing(Path(settings.output), unique=True) as draft,
+        outputs.writing(settings.output) as draft,
         draft.open("wb") as archive,
         tempfile.TemporaryFile(dir=draft.parent) as rows,
     ):

@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from export.cli import command, console
@@ -53,22 +52,25 @@ def predictions(settings: PredictSettings) -> Iterator[Prediction]:
 
 def predict(settings: PredictSettings) -> None:
     if settings.output:
-        _write_csv(predictions(settings), Path(settings.output))
+        _write_csv(settings, settings.output)
         return
     for path, _, classes in predictions(settings):
         console.say(f"{path}: " + ", ".join(f"{name} {share:.1%}" for name, share in classes))
+        if console.reader_has_left():
+            return
 
 
-def _write_csv(found: Iterator[Prediction], output: Path) -> None:
-    from zoo import storage
+def _write_csv(settings: PredictSettings, output: str) -> None:
+    from zoo import outputs
 
+    outputs.check([output], settings.overwrite, [settings.images, settings.model])
     count = 0
     with (
-        storage.replacing(output, unique=True) as draft,
+        outputs.writing(output) as draft,
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        for count, (path, layer, classes) in enumerate(found, 1):
+        for count, (path, layer, classes) in enumerate(predictions(settings), 1):
             row: dict[str, object] = {"path": f"./{path}" if _FORMULA.match(path) else path}
             for rank, (name, probability) in enumerate(classes, 1):
                 suffix = f"_{rank}" if rank > 1 else ""

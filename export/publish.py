@@ -1,58 +1,65 @@
 """A folder of versioned SavedModels, in which a version appears whole or not at all."""
 
-import contextlib
-import fcntl
 import gc
 import hashlib
 import json
-import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from export import serving, signatures
+from export import destination, serving, signatures
+from export.destination import MANIFEST
+from export.locking import locked
 from export.session import served
 from export.signatures import Endpoint
 from zoo import Stack, storage
 from zoo.inpainting import gan_of
 
-MANIFEST = "assets.extra/layerwise.json"
 # Raise it when the same stack is exported differently, so that folders get the new version.
 _REVISION = 3
 
 Kind = Callable[[Stack], dict[str, Endpoint]]
 
 
-def publish_stack(stack: Stack, folder: Path, serving_root: str | None = None) -> list[Path]:
-    """Export every layer, and whatever else the stack offers. Returns their current versions."""
-    versions = [publish_layer(stack, layer, folder) for layer in range(1, stack.depth + 1)]
-    heads = stack.headed_layers
+def publish_stack(
+    stack: Stack, folder: Path, serving_root: str | None = None, overwrite: bool = False
+) -> list[Path]:
+    """Export every layer, and whatever else the stack offers. Returns their current versions.
+
+    Nothing is written if a model of the user's has one of their names, unless `overwrite` is set.
+    """
+    layers, heads = range(1, stack.depth + 1), stack.headed_layers
+    models: dict[str, tuple[Stack, Kind]] = {
+        f"layer_{n}": (stack.up_to(n, heads=[n]), signatures.layer_endpoints) for n in layers
+    }
     if heads:
-        versions.append(_publish(stack.with_exits({}), folder / "ensemble"))
+        models["ensemble"] = stack.with_exits({}), signatures.layer_endpoints
     if len(heads) > 1 and heads[-1] == stack.depth:
-        versions.append(_publish(stack, folder / "early_exit", signatures.early_exit_endpoints))
+        models["early_exit"] = stack, signatures.early_exit_endpoints
     if gan_of(stack):
-        own = stack.up_to(1, heads=())
-        versions.append(_publish(own, folder / "generator", signatures.generator_endpoints))
-    serving.write_models_config(folder, [version.parent.name for version in versions], serving_root)
+        models["generator"] = stack.up_to(1, heads=()), signatures.generator_endpoints
+    replaced = destination.check(folder, list(models), serving_root, overwrite)
+    versions = [_publish(part, folder / name, kind) for name, (part, kind) in models.items()]
+    serving.write_models_config(folder, list(models), serving_root, replaced)
     return versions
 
 
-def publish_layer(stack: Stack, layer: int, folder: Path) -> Path:
+def publish_layer(stack: Stack, layer: int, folder: Path, overwrite: bool = False) -> Path:
     """Export the preprocessing, blocks 1 to `layer` and that layer's head."""
-    return _publish(stack.up_to(layer, heads=[layer]), folder / f"layer_{layer}")
+    model = folder / f"layer_{layer}"
+    destination.check_model(model, overwrite)
+    return _publish(stack.up_to(layer, heads=[layer]), model, signatures.layer_endpoints)
 
 
-def _publish(stack: Stack, model: Path, kind: Kind = signatures.layer_endpoints) -> Path:
+def _publish(stack: Stack, model: Path, kind: Kind) -> Path:
     """Add a version to a model's folder, unless its newest already holds this stack."""
     about = {"fingerprint": fingerprint(stack), "revision": _REVISION}
     manifest = json.dumps(about | {"classes": list(stack.class_names)})
-    with _held(model):
-        numbers = [int(path.name) for path in model.iterdir() if path.name.isdecimal()]
-        newest = model / str(max(numbers, default=0))
+    with locked(model):
+        newest = destination.newest_version(model)
         if (newest / MANIFEST).is_file() and (newest / MANIFEST).read_text() == manifest:
             return newest
         # A server takes any folder with an integer name for a version, finished or not.
@@ -71,19 +78,6 @@ def _publish(stack: Stack, model: Path, kind: Kind = signatures.layer_endpoints)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return version
-
-
-@contextlib.contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    """Make a folder, and wait for any other process that is exporting into it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # Network file systems lock no folders.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def fingerprint(stack: Stack) -> str:

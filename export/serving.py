@@ -2,33 +2,21 @@
 
 import io
 import os
-import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf import text_format
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
-from tensorflow_serving.config import model_server_config_pb2
 
+from export.models_config import write_models_config
 from export.signatures import Endpoint
-from zoo import storage
 from zoo.pictures.view import View
 
+__all__ = ["WARMUP", "example", "write_models_config", "write_warmup"]
+
 WARMUP = "assets.extra/tf_serving_warmup_requests"
-
-
-def write_models_config(folder: Path, names: list[str], root: str | None = None) -> None:
-    """Write the file for --model_config_file. `root` is where the server sees the folder."""
-    config = model_server_config_pb2.ModelServerConfig()
-    for name in names:
-        path = os.fsencode(posixpath.join(root or folder.resolve(), name))
-        config.model_config_list.config.add(
-            name=name, base_path=path.decode(errors="replace"), model_platform="tensorflow"
-        )
-    storage.write_text(folder / "models.config", text_format.MessageToString(config))
 
 
 def write_warmup(version: Path, name: str, endpoints: Mapping[str, Endpoint], view: View) -> None:
@@ -46,9 +34,9 @@ def write_warmup(version: Path, name: str, endpoints: Mapping[str, Endpoint], vi
 def example(spec: tf.TensorSpec, view: View) -> np.ndarray:
     """A small batch for a signature. Files take the decoder's two main paths."""
     rng = np.random.default_rng(0)
-    if spec.dtype == tf.float32:
+    if spec.name == "latents":
         return rng.uniform(-1, 1, (1, spec.shape[1])).astype("float32")
-    if spec.dtype == tf.uint8:
+    if spec.name == "images":
         return rng.integers(0, 256, (1, *view.shape), "uint8")
     picture, files = Image.fromarray(rng.integers(0, 256, (24, 32, 3), "uint8")), []
     for kind in ("JPEG", "PNG"):

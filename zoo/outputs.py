@@ -58,10 +58,10 @@ def check(paths: Iterable[str | Path], overwrite: bool, inputs: Iterable[str | P
         InputError: For the first file that may not be written.
     """
     sources = {_identity(path) for path in inputs}
-    record_of, check_folder = functools.cache(_read_record), functools.cache(_check_folder)
+    record_of, check_once = functools.cache(_read_record), functools.cache(check_folder)
     for path in paths:
         target = _target(path)
-        check_folder(target.parent)
+        check_once(target.parent)
         if not os.path.lexists(target):
             continue
         if not target.is_file():
@@ -75,6 +75,15 @@ def check(paths: Iterable[str | Path], overwrite: bool, inputs: Iterable[str | P
             raise refusal(path)
         if not target.stat().st_mode & stat.S_IWUSR:
             raise refusal(path, "is read-only")
+
+
+def check_folder(folder: Path) -> None:
+    """Raise an `InputError` unless a folder can be written in, or can be made."""
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is no folder, so nothing can be written in it. {_MOVE}")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"You may not write in the folder {nearest.absolute()}. {_MOVE}")
 
 
 def refusal(
@@ -115,14 +124,6 @@ def _identity(path: str | Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return found.st_dev, found.st_ino
-
-
-def _check_folder(folder: Path) -> None:
-    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is no folder, so nothing can be written in it. {_MOVE}")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"You may not write in the folder {nearest.absolute()}. {_MOVE}")
 
 
 def _read_record(folder: Path) -> dict[str, list[_Entry]]:

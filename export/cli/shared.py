@@ -38,7 +38,7 @@ class ModelSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FolderSettings(ModelSettings):
+class FolderSettings(ModelSettings, OutputSettings):
     """The pictures"""
 
     images: str = flag("", "A picture, or a folder that is searched to any depth.", path=True)

@@ -8,7 +8,9 @@ import pytest
 from export.features import FeatureSettings, write_features
 from export.predict import PredictSettings, predict
 from tests import helpers
-from zoo import InputError
+from trainers.generate import generate
+from trainers.settings import GenerateSettings
+from zoo import InputError, outputs
 from zoo.pictures.reading import read_picture
 
 CLASSES = ["=1+1", "-2", 'é, "b"']
@@ -76,5 +78,37 @@ def test_one_files_prediction_is_printed(stack, flags, capsys):
 def test_a_failure_leaves_the_old_output_alone(flags, change, cause, tmp_path):
     (tmp_path / "features.npz").write_text("old")
     with pytest.raises(InputError, match=cause):
-        write_features(FeatureSettings(**flags | change))
+        write_features(FeatureSettings(overwrite=True, **flags | change))
     assert (tmp_path / "features.npz").read_text() == "old" and not list(tmp_path.glob(".draft*"))
+
+
+@pytest.mark.parametrize(
+    ("work", "kind", "name"),
+    [(write_features, FeatureSettings, "data.npz"), (predict, PredictSettings, "labels.csv")],
+)
+def test_only_our_own_output_is_replaced_unasked(work, kind, name, flags, tmp_path):
+    (path := tmp_path / name).write_bytes(b"mine")
+    path.chmod(0o600)
+    with pytest.raises(InputError, match=f"{name} exists.*--overwrite"):
+        work(kind(output=name, **flags))
+    assert path.read_bytes() == b"mine"
+    for overwrite in (True, False):
+        work(kind(output=name, overwrite=overwrite, **flags))
+    assert path.read_bytes() != b"mine" and path.stat().st_mode & 0o777 == 0o600
+
+
+def test_generated_pictures_replace_no_input_and_no_file_of_the_users(tmp_path):
+    picture = helpers.encode(helpers.bars(1, 28)[0][0])
+    for name in ("sheet.png", "sample_2.png"):
+        (tmp_path / name).write_bytes(picture)
+    flags = {"model": "mnist_cdbn", "output": tmp_path, "sweeps": 0}
+    with pytest.raises(InputError, match=r"sheet\.png is an input"):
+        generate(GenerateSettings(images=tmp_path, overwrite=True, **flags))
+    (tmp_path / "sheet.png").rename(tmp_path / "art.png")
+    with pytest.raises(InputError, match=r"sample_2\.png exists"):
+        generate(GenerateSettings(**flags))
+    for _ in range(2):
+        generate(GenerateSettings(images=tmp_path, **flags))
+    results = {"sheet.png", "art.png.completed.png", "sample_2.png.completed.png"}
+    assert outputs.written_in(tmp_path) == results
+    assert {(tmp_path / name).read_bytes() for name in ("art.png", "sample_2.png")} == {picture}

@@ -111,6 +111,18 @@ def test_only_a_changed_model_gets_a_new_version(stack, tmp_path):
         assert set(call("pixels", IMAGES)) == {"features"}
 
 
+def test_a_model_of_the_users_is_served_on_unless_it_is_to_be_overwritten(stack, tmp_path):
+    (tmp_path / "layer_1/7").mkdir(parents=True)
+    (tmp_path / "layer_1/7/saved_model.pb").write_text("mine")
+    stack.up_to(1, heads=[]).save(tmp_path / "stack.keras")
+    with pytest.raises(zoo.InputError, match=r"layer_1 holds files.*--overwrite"):
+        export(ExportSettings(model=tmp_path, output=tmp_path))
+    for overwrite in (True, False):
+        export(ExportSettings(model=tmp_path, output=tmp_path, overwrite=overwrite))
+    assert sorted(path.name for path in tmp_path.glob("layer_1/*")) == ["7", "8"]
+    assert (tmp_path / "layer_1/7/saved_model.pb").read_text() == "mine"
+
+
 def test_an_export_that_fails_its_check_is_never_published(stack, tmp_path, monkeypatch):
     other = signatures.layer_endpoints(helpers.scramble(helpers.random_stack(), seed=1).up_to(1))
     write = signatures.write_saved_model

@@ -1,6 +1,7 @@
 """What `trainers.generate` does: from files, or from nothing, to a folder of pictures."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,14 +11,14 @@ import zoo
 from export.cli import console
 from trainers.drawing import tiles
 from trainers.settings import GenerateSettings
-from zoo import InputError, Stack
+from zoo import InputError, Stack, outputs
 from zoo.inpainting import gan_of
 from zoo.pictures.listing import listed
 from zoo.pictures.reading import read_picture, stream_views
 from zoo.pictures.view import View
 
 _BATCH, ON_SHEET = 64, 12
-_ENDING = ".completed.png"
+_ENDING, _SHEET = ".completed.png", "sheet.png"
 
 
 def hidden_part(name: str, view: View) -> np.ndarray:
@@ -35,20 +36,30 @@ def sheet(originals: np.ndarray, hidden: np.ndarray, *results: np.ndarray) -> np
 
 
 def complete_files(settings: GenerateSettings) -> None:
+    """Fill in the hidden part of each of `--images`, and write the results under `--output`."""
     stack, source = zoo.load(settings.model), Path(settings.images or "")
     view, output = stack.preprocessing.view, Path(settings.output)
     root = source if source.is_dir() else source.parent
-    paths = [path for path in listed([source], console.say) if not path.endswith(_ENDING)]
+    paths = listed([source], console.say)
+    if source.is_dir():
+        # Earlier results are no inputs, where they lie among the pictures.
+        earlier = (
+            {os.path.realpath(output / _SHEET)} if _SHEET in outputs.written_in(output) else ()
+        )
+        paths = [p for p in paths if not p.endswith(_ENDING) and os.path.realpath(p) not in earlier]
+    targets = {path: output / f"{Path(path).relative_to(root)}{_ENDING}" for path in paths}
+    inputs = [*paths, settings.mask] if settings.mask else paths
+    outputs.check([output / _SHEET, *targets.values()], settings.overwrite, inputs)
     hidden = _mask(settings.mask, view) if settings.mask else hidden_part(settings.hide, view)
     fill, done = _filler(stack.for_views(), settings), 0
     with console.Progress("Completing", len(paths)) as progress:
         for batch, originals in stream_views(paths, view, _BATCH, console.skip):
             results = fill(originals, hidden)
             for path, result in zip(batch, results, strict=True):
-                tiles.write(result, output / f"{Path(path).relative_to(root)}{_ENDING}")
+                tiles.write(result, targets[path])
             if not done:
                 columns = min(ON_SHEET, len(results))
-                tiles.save(sheet(originals, hidden, results), output / "sheet.png", columns)
+                tiles.save(sheet(originals, hidden, results), output / _SHEET, columns)
             done += len(results)
             progress.advance(len(results))
     if not done:
@@ -64,16 +75,19 @@ def _filler(stack: Stack, settings: GenerateSettings) -> Callable[..., np.ndarra
 
 
 def write_samples(settings: GenerateSettings) -> None:
+    """Draw new pictures from a model, and write them under `--output`."""
     stack, output = zoo.load(settings.model), Path(settings.output)
+    targets = [output / f"sample_{number}.png" for number in range(1, settings.samples + 1)]
+    outputs.check([output / _SHEET, *targets], settings.overwrite)
     with console.Progress("Sampling", settings.samples) as progress:
         for start in range(0, settings.samples, _BATCH):
             count = min(_BATCH, settings.samples - start)
             seed = int(np.random.default_rng([settings.seed, start]).integers(2**31))
             pictures = zoo.sample(stack, count, settings.gibbs_steps, seed)
-            for number, picture in enumerate(pictures, start + 1):
-                tiles.write(picture, output / f"sample_{number}.png")
+            for number, picture in enumerate(pictures, start):
+                tiles.write(picture, targets[number])
             if not start:
-                tiles.save(pictures, output / "sheet.png")
+                tiles.save(pictures, output / _SHEET)
             progress.advance(count)
     console.say(f"Drew {settings.samples:,} pictures in {output}; see sheet.png there.")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from zoo import storage
+from zoo import outputs
 
 _SMALLEST_SIDE = 56
 
@@ -18,6 +18,7 @@ def signed(pictures: np.ndarray) -> np.ndarray:
 
 
 def save(pictures: np.ndarray, path: Path, columns: int | None = None) -> None:
+    """Write pictures (N, H, W, C) to a file, as one sheet."""
     write(sheet(pictures, columns), path)
 
 
@@ -35,7 +36,8 @@ def sheet(pictures: np.ndarray, columns: int | None = None) -> np.ndarray:
 
 
 def write(picture: np.ndarray, path: Path) -> None:
-    with storage.replacing(path) as draft:
+    """Write one picture (H, W, C), and record it as our own output."""
+    with outputs.writing(path) as draft:
         image(picture).save(draft)
 
 

@@ -4,13 +4,13 @@ import dataclasses
 from typing import Literal
 
 from export.cli.settings import flag
-from export.cli.shared import ModelSettings
+from export.cli.shared import ModelSettings, OutputSettings
 
 Part = Literal["left", "right", "top", "bottom", "centre"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class GenerateSettings(ModelSettings):
+class GenerateSettings(ModelSettings, OutputSettings):
     """Completion and sampling"""
 
     images: str | None = flag(
