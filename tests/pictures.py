@@ -5,13 +5,14 @@ import struct
 import zlib
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, features
 
 from tests.helpers import encode
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (37, 50, 4), np.uint8)
 RGB = PIXELS[..., :3]
 HEIGHT, WIDTH = RGB.shape[:2]
+HAS_AVIF = "avif" in features.get_supported_modules()
 
 
 def by_pillow(data):
@@ -137,6 +138,12 @@ def _samples():
         "TIFF 16-bit": encode(deep[..., :1], "TIFF"),
         "TIFF 16-bit big-endian": encode(deep[..., :1].astype(">u2"), "TIFF"),
         "TIFF big": encode(RGB, "TIFF", big_tiff=True),
+        **{kind: encode(RGB, kind) for kind in ("PPM", "JPEG2000", "TGA", "PCX", "QOI", "SGI")},
+        **{f"{kind} alpha": encode(PIXELS, kind) for kind in ("JPEG2000", "TGA", "DDS", "ICO")},
+        "PGM": encode(RGB, "PPM", "L"),
+        "PBM": encode(RGB, "PPM", "1"),
+        "TGA palette": saved(few, "TGA", compression="tga_rle"),
+        **({"AVIF turned": encode(PIXELS, "AVIF", exif=tags(6))} if HAS_AVIF else {}),
         "TIFF pages": encode(RGB, "TIFF", save_all=True, append_images=[few.rotate(180)]),
     }
     return served, unserved

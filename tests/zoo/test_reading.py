@@ -6,7 +6,8 @@ from PIL import Image
 
 from tests import pictures
 from tests.helpers import encode
-from tests.pictures import RGB, SAMPLES, by_pillow
+from tests.pictures import PIXELS, RGB, SAMPLES, by_pillow
+from tests.tiffs import tiff
 from zoo import InputError
 from zoo.pictures import files
 from zoo.pictures.reading import read_picture, stream_views
@@ -29,8 +30,21 @@ def test_a_file_gives_pillows_picture(name, tmp_path):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_tiff_is_turned_as_a_png_is(orientation, tmp_path):
-    tiff, png = (encode(RGB, kind, exif=pictures.tags(orientation)) for kind in ("TIFF", "PNG"))
-    np.testing.assert_array_equal(read(tmp_path, tiff), by_pillow(png))
+    ours, png = (encode(RGB, kind, exif=pictures.tags(orientation)) for kind in ("TIFF", "PNG"))
+    np.testing.assert_array_equal(read(tmp_path, ours), by_pillow(png))
+
+
+@pytest.mark.parametrize("extra", [None, [0]])
+@pytest.mark.parametrize(
+    "layout", [{}, {"deflate": True}, {"planar": True, "deflate": True}, {"planar": True}]
+)
+def test_a_tiffs_fourth_channel_that_is_not_alpha_is_not_blended(extra, layout, tmp_path):
+    np.testing.assert_array_equal(read(tmp_path, tiff(PIXELS, extra=extra, **layout)), RGB)
+
+
+def test_a_tgas_fourth_channel_that_is_not_alpha_is_not_blended(tmp_path):
+    data = pictures.patched(encode(PIXELS, "TGA"), 17, "B", 0)
+    np.testing.assert_array_equal(read(tmp_path, data), RGB)
 
 
 def test_a_gifs_frame_lies_on_a_white_canvas(tmp_path):
@@ -63,7 +77,7 @@ def test_too_many_declared_pixels_are_refused(kind, side, tmp_path):
         read(tmp_path, pictures.declaring(kind, side, side))
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "JPEG2000"])
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 def test_a_file_that_is_cut_short_is_refused(kind, tmp_path):
     data = encode(RGB, kind)
@@ -78,9 +92,13 @@ def test_a_file_that_is_cut_short_is_refused(kind, tmp_path):
         (b"", "not a JPEG"),
         (b"<html>Not found</html>", "not a JPEG"),
         (b"RIFF\0\0\0\0WAVEfmt " + b"\xff" * 20, "not a JPEG"),
-        (encode(np.float32(RGB[..., :1]), "TIFF"), "32-bit pixels"),
+        (encode(np.float32(RGB[..., :1]), "TIFF"), "floating-point pixels"),
+        (encode(RGB, "EPS"), "not a JPEG.* decodes by itself"),
+        (b"\0\0\0\x18ftypheic" + bytes(99), "not a JPEG.* Convert it"),
+        (tiff(RGB, more={254: [1], 330: [8]}), "camera's raw data"),
+        (tiff(PIXELS, extra=[0, 0, 0], more={262: [1]}), "4 channels are not marked"),
     ],
-    ids=["empty", "page", "sound", "floats"],
+    ids=["empty", "page", "sound", "floats", "PostScript", "HEIC", "raw", "bands"],
 )
 def test_other_files_are_refused_with_their_cause(data, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
