@@ -75,14 +75,20 @@ def few_label_errors(name: str, stack: zoo.Stack, with_pixels: bool) -> None:
     control = untrained(stack, both[0].reader.fetch(both[0].rows[:200]))
     flags = {"labels": (1000, 2000, 3000, 5000, 60_000), "draws": 3, "probes": "svm"}
     settings = ProbeSettings(model=name, concatenate=True, **flags)
-    (raw, random), (raw_test, random_test) = (features_by_layer(control, s, 250) for s in both)
+    view, digits = stack.preprocessing.view, list("0123456789")
+    about = {"distinct_pictures": len(both[1]), "uneven": False}
+    (raw, random), (raw_test, random_test) = (
+        features_by_layer(control, s, 250, view) for s in both
+    )
     learned, learned_test = ([exported_features(name, n, s) for n in (1, 2)] for s in both)
-    rows = separability([[random, *learned], None, [random_test, *learned_test]], settings)
+    rows = separability(
+        [[random, *learned], None, [random_test, *learned_test]], settings, digits, about
+    )
     rows = [
         row | {"features": ("untrained", "layer 1", "layers 1-2")[row["layer"]]} for row in rows
     ]
     if with_pixels:
-        found = separability([[raw], None, [raw_test]], settings)
+        found = separability([[raw], None, [raw_test]], settings, digits, about)
         rows += [row | {"features": "pixels"} for row in found]
     for row in rows:
         result = {"run": name, "features": row["features"], "labels": row["labels"]}
@@ -159,10 +165,11 @@ def caltech() -> None:
         record("belief_caltech", row | scored, key=list(row))
 
 
-def unseen_pictures(name: str, stack: zoo.Stack, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of a Caltech class: the pictures that `--max_examples=count` trains on, and the others."""
+def unseen_pictures(name: str, stack: zoo.Stack) -> tuple[np.ndarray, np.ndarray]:
+    """Of a Caltech class: the pictures that the stack has trained on, and the others."""
     whole, _ = splits("caltech101", stack, classes=name)
-    return tuple(pixels(part, stack) for part in whole.divide(count, seed=0))
+    seen = np.isin(whole.contents, stack.trained_on)
+    return pixels(whole.take(seen), stack), pixels(whole.take(~seen), stack)
 
 
 def objects() -> None:
@@ -172,7 +179,7 @@ def objects() -> None:
         stack = trained(name, "cdbn_objects", "caltech101", *flags)
         if name == "Faces_easy":
             shutil.copyfile(RUNS / name / "bases_3.png", DOCS / "face_bases_3.png")
-        _, positives = unseen_pictures(name, stack, 40)
+        _, positives = unseen_pictures(name, stack)
         data = sources.open_data(BeliefSettings(dataset=DATA / "caltech101"))
         others = data.test.take(np.flatnonzero(data.test.labels != data.class_names.index(name)))
         images = np.concatenate([positives, pixels(others.divide(2 * len(positives), 0)[0], stack)])
@@ -196,7 +203,7 @@ def completion() -> None:
     arrays = np.load(DATA / "fashion_mnist.npz")
     cases = {
         "fashion": (fashion, arrays["x_train"], arrays["x_test"][:500]),
-        "faces": (faces, *unseen_pictures("Faces_easy", faces, 75)),
+        "faces": (faces, *unseen_pictures("Faces_easy", faces)),
     }
     for name, (stack, seen, images) in cases.items():
         hidden = painting.hidden_part("left", stack.preprocessing.view)

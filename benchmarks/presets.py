@@ -87,7 +87,7 @@ def accuracy(stack: zoo.Stack, layer: int, dataset: Path) -> float:
         Examples(stack.features(images[n][:count], layer), labels[n][:count])
         for n, count in zip(SPLITS, (1000, None), strict=True)
     )
-    return svm(*scaled(train, None, test))
+    return np.mean(svm(*scaled(train, None, test)) == test.labels)
 
 
 def write_card(name: str, data: Path) -> None:

@@ -10,15 +10,15 @@ import tensorflow as tf
 
 from zoo import Stack
 from zoo.layers import Ensemble
-from zoo.pictures.reading import viewer
-from zoo.pictures.view import View, to_pixels
+from zoo.pictures.reading import checked_levels, viewer
+from zoo.pictures.scale import to_pixels
+from zoo.pictures.view import View
 from zoo.types import Tensor
 
 Outputs = dict[str, Tensor]
 Network = Callable[[Tensor], Outputs]
 
 _FILES = tf.TensorSpec((None,), tf.string, "image_bytes")
-_PIXELS = tf.TensorSpec((None, None, None, None), tf.uint8, "images")
 
 
 class Endpoint(NamedTuple):
@@ -42,7 +42,7 @@ def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
     view, blocks = stack.preprocessing.view, _on_views(stack, headless)
 
     def alone(name: str) -> Endpoint:
-        return Endpoint(lambda images: {name: blocks(_resizer(view)(images))[name]}, _PIXELS)
+        return Endpoint(lambda images: {name: blocks(_resizer(view)(images))[name]}, _pixels(view))
 
     return _on_pictures(stack, whole) | {name: alone(name) for name in ("features", "feature_map")}
 
@@ -61,9 +61,8 @@ def generator_endpoints(stack: Stack) -> dict[str, Endpoint]:
     def draw(latents: Tensor) -> Outputs:
         return {"images": to_pixels(stack.preprocessing.unstandardize(gan.generate(latents)))}
 
-    return {
-        "serving_default": Endpoint(draw, tf.TensorSpec((None, gan.latent_size), name="latents"))
-    }
+    spec = tf.TensorSpec((None, gan.latent_size), name="latents")
+    return {"serving_default": Endpoint(lambda latents: _even_if_empty(draw, latents), spec)}
 
 
 def write_saved_model(endpoints: Mapping[str, Endpoint], folder: Path) -> None:
@@ -83,21 +82,45 @@ def _answer(stack: Stack, probabilities: Tensor) -> Outputs:
 def _on_pictures(stack: Stack, network: Network) -> dict[str, Endpoint]:
     """From files and from pixels. A loaded model's functions take arguments by these names."""
     view, run = stack.preprocessing.view, _on_views(stack, network)
+    look = viewer(view, serving=True)
     return {
-        "serving_default": Endpoint(lambda image_bytes: run(viewer(view)(image_bytes)), _FILES),
-        "pixels": Endpoint(lambda images: run(_resizer(view)(images)), _PIXELS),
+        "serving_default": Endpoint(lambda image_bytes: run(look(image_bytes)), _FILES),
+        "pixels": Endpoint(lambda images: run(_resizer(view)(images)), _pixels(view)),
     }
 
 
 def _on_views(stack: Stack, network: Network) -> Network:
+    def run(views: Tensor) -> Outputs:
+        return network(stack.preprocessing.normalize(views))
+
     return tf.function(
-        lambda views: network(stack.preprocessing.normalize(views)),
+        lambda views: _even_if_empty(run, views),
         input_signature=[tf.TensorSpec((None, *stack.preprocessing.view.shape), tf.uint8)],
         autograph=False,
     )
 
 
+def _even_if_empty(network: Network, batch: Tensor) -> Outputs:
+    """Several kernels fail on an empty batch, so it gets one blank row, whose answer is dropped."""
+    count = tf.shape(batch)[0]
+    margins = [[0, tf.cast(count == 0, tf.int32)], *[[0, 0]] * (batch.shape.rank - 1)]
+    padded = tf.ensure_shape(tf.pad(batch, margins), batch.shape)
+    return {name: answer[:count] for name, answer in network(padded).items()}
+
+
+def _pixels(view: View) -> tf.TensorSpec:
+    return tf.TensorSpec((None, None, None, None), view.scale.dtype, "images")
+
+
 @functools.cache
 def _resizer(view: View) -> Callable[[Tensor], Tensor]:
     """Traced once for all of a run's exports."""
-    return tf.function(view.of, input_signature=[_PIXELS], autograph=False)
+
+    def resize(images: Tensor) -> Tensor:
+        return tf.cond(
+            tf.shape(images)[0] > 0,
+            lambda: view.framed(checked_levels(images, view.scale)),
+            lambda: tf.zeros((0, *view.shape), tf.uint8),
+        )
+
+    return tf.function(resize, input_signature=[_pixels(view)], autograph=False)

@@ -9,6 +9,7 @@ from keras import ops
 from zoo.compiling import compiled
 from zoo.errors import InputError
 from zoo.layers import Preprocessing
+from zoo.pictures.view import View
 from zoo.types import Tensor
 
 Pictures = np.ndarray | Sequence[np.ndarray]
@@ -23,7 +24,8 @@ def batched(
     """`function` of the preprocessed pictures, `size` at a time."""
     view = preprocessing.view
     if not len(images):
-        return batched(preprocessing, function, np.zeros((1, *view.shape), np.uint8), 1)[:0]
+        blank = preprocessing.normalize(np.zeros((1, *view.shape), np.uint8))
+        return ops.convert_to_numpy(function(blank))[:0]
 
     def run(views: Tensor) -> Tensor:
         return function(preprocessing.normalize(views))
@@ -33,16 +35,19 @@ def batched(
     for start in range(0, len(images), size):
         chunk = images[start : start + size]
         parts = [np.asarray(x)[None] for x in chunk] if isinstance(chunk, Sequence) else [chunk]
-        views = ops.concatenate([view.of(checked_pixels(part)) for part in parts])
+        views = ops.concatenate([views_of(view, part) for part in parts])
         results.append(ops.convert_to_numpy(network(views)))
     return np.concatenate(results)
 
 
-def checked_pixels(images: Any) -> np.ndarray:
+def views_of(view: View, images: Any) -> Tensor:
+    """The views of a user's array of pictures, once its shape and values are found to be right."""
     images = np.asarray(images)
-    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] not in (1, 3):
+    if images.dtype.kind not in "buif" or images.ndim != 4 or images.shape[-1] not in (1, 3):
         raise InputError(
-            "Expected uint8 pictures of shape (N, H, W, 1 or 3), with values from 0 to 255; "
-            f"got {images.dtype} of shape {images.shape}."
+            f"Expected pictures of shape (N, H, W, 1 or 3); got {images.dtype} of shape "
+            f"{images.shape}."
         )
-    return images
+    images = images.astype(images.dtype.newbyteorder("="), copy=False)
+    view.scale.check(images)
+    return view.of(images)

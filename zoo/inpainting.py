@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 from keras import ops
 
-from zoo.batching import checked_pixels
+from zoo.batching import views_of
 from zoo.compiling import compiled
 from zoo.errors import InputError
 from zoo.layers import DCGAN
 from zoo.optimizers import adam
-from zoo.pictures.view import to_pixels
+from zoo.pictures.scale import to_pixels
 from zoo.stack import Stack
 from zoo.types import Tensor
 
@@ -30,7 +30,7 @@ def inpaint(stack: Stack, images: np.ndarray, hidden: np.ndarray, steps: int = 1
 
     Args:
         stack: A run of `trainers.inpaint`.
-        images: uint8 (N, H, W, 1 or 3). They are cropped and resized to the stack's size.
+        images: (N, H, W, 1 or 3). They are cropped and resized to the stack's size.
         hidden: True where a pixel is missing, as (H, W) or (N, H, W) at the stack's size.
         steps: The length of the search.
 
@@ -62,7 +62,7 @@ def masked_views(
     stack: Stack, images: np.ndarray, hidden: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pictures as the stack sees them, and (N, H, W, 1) that is 1 where they are known."""
-    views = ops.convert_to_numpy(stack.preprocessing.view.of(checked_pixels(images)))
+    views = ops.convert_to_numpy(views_of(stack.preprocessing.view, images))
     if np.shape(hidden) not in (views.shape[1:3], views.shape[:3]):
         raise InputError(f"The mask has shape {np.shape(hidden)}. Give one of {views.shape[1:3]}.")
     known = np.broadcast_to(np.logical_not(hidden), views.shape[:3])

@@ -1,6 +1,7 @@
 """A network that can be read, used and exported at every layer."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -10,9 +11,11 @@ from keras import ops
 from zoo.batching import Pictures, batched
 from zoo.errors import InputError
 from zoo.layers import Ensemble, Preprocessing
+from zoo.pictures.scale import Scale
 from zoo.types import Shape, Tensor
 
 _NO_HEADS = "Use its features, or make it the --base of a trainers.greedy run"
+_TRAINED_ON = "trained_on.npy"
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -30,6 +33,8 @@ class Stack(keras.Model):
         class_names: In the order of the logits.
         feature_grid: The side that `features` averages a map to.
         exit_thresholds: By layer, the probability at which its head may answer early.
+        trained_on: The sorted 64-bit fingerprints of the pictures that it has trained on, if they
+            are known. The trainers keep those out of later test and validation splits.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Stack(keras.Model):
         class_names: Sequence[str] = (),
         feature_grid: int = 2,
         exit_thresholds: Mapping[Any, float] | None = None,
+        trained_on: np.ndarray | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **{"name": "stack"} | kwargs)
@@ -49,6 +55,7 @@ class Stack(keras.Model):
         self.class_names = list(class_names)
         self.feature_grid = feature_grid
         self.exit_thresholds = {int(n): level for n, level in (exit_thresholds or {}).items()}
+        self.trained_on = trained_on
         for layer, (block, head) in enumerate(zip(blocks, heads, strict=True), 1):
             if not block.built:
                 block.build(self.map_shape(layer - 1))
@@ -85,21 +92,26 @@ class Stack(keras.Model):
         """A copy for inference, with batch norm folded into the convolutions."""
         heads = [None if head is None else head.frozen() for head in self.heads]
         blocks = [block.frozen() for block in self.blocks]
-        return self._with(blocks, heads).with_exits(self.exit_thresholds)
+        return self._with(blocks, heads, self.exit_thresholds)
 
     def for_views(self) -> "Stack":
-        """The same network, for pictures that are its views already and need no further crop."""
-        config = self.preprocessing.get_config() | {"crop_fraction": 1.0}
+        """The same network, for pictures that are its views already: scaled and cropped."""
+        config = self.preprocessing.get_config() | {"crop_fraction": 1.0, "scale": Scale()}
         parts = self.blocks, self.heads, self.class_names, self.feature_grid, self.exit_thresholds
-        return Stack(Preprocessing.from_config(config), *parts)
+        return Stack(Preprocessing.from_config(config), *parts, self.trained_on)
 
     def with_exits(self, thresholds: Mapping[int, float]) -> "Stack":
         """The same network, with these `exit_thresholds`."""
-        parts = self.blocks, self.heads, self.class_names, self.feature_grid
-        return Stack(self.preprocessing, *parts, thresholds)
+        return self._with(self.blocks, self.heads, thresholds)
 
-    def _with(self, blocks: Sequence[keras.Layer], heads: Sequence[keras.Layer | None]) -> "Stack":
-        return Stack(self.preprocessing, blocks, heads, self.class_names, self.feature_grid)
+    def _with(
+        self,
+        blocks: Sequence[keras.Layer],
+        heads: Sequence[keras.Layer | None],
+        thresholds: Mapping[int, float] | None = None,
+    ) -> "Stack":
+        parts = self.class_names, self.feature_grid, thresholds, self.trained_on
+        return Stack(self.preprocessing, blocks, heads, *parts)
 
     def propagate(
         self, inputs: Tensor, layer: int, heads: Sequence[int] = (), training: bool = False
@@ -150,7 +162,8 @@ class Stack(keras.Model):
     ) -> np.ndarray:
         """A layer's maps (N, h, w, c), by default the last's.
 
-        `images` is uint8 (N, H, W, 1 or 3), or a list of (H, W, 1 or 3) of any sizes.
+        `images` is (N, H, W, 1 or 3), or a list of (H, W, 1 or 3) of any sizes. Their values are
+        those that the stack trained on: for ordinary pictures, 0 to 255 or floats from 0 to 1.
         """
         depth = self.checked_layer(layer)
         return batched(
@@ -209,6 +222,16 @@ class Stack(keras.Model):
         if layer is not None and not 1 <= layer <= self.depth:
             raise InputError(f"There is no layer {layer}. Choose one from 1 to {self.depth}.")
         return layer or self.depth
+
+    def save_assets(self, folder: str) -> None:
+        """Keras calls this to store what is neither a weight nor configuration."""
+        if self.trained_on is not None:
+            np.save(Path(folder, _TRAINED_ON), self.trained_on)
+
+    def load_assets(self, folder: str | None) -> None:
+        """Read what `save_assets` stored."""
+        if folder and Path(folder, _TRAINED_ON).is_file():
+            self.trained_on = np.load(Path(folder, _TRAINED_ON), allow_pickle=False)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

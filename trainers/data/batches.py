@@ -128,7 +128,7 @@ def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.
         return items
 
     def look(item: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-        return view.of(reader.picture(item)[None])[0], *rest
+        return view.framed(reader.picture(item, view.scale)[None])[0], *rest
 
     return items.unbatch().map(look, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 

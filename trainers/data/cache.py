@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.data.readers import Reader
-from trainers.data.splits import Split
 from zoo.types import Tensor
 
 
@@ -20,7 +19,7 @@ class Cache(Reader):
         self.shape = shape
         self.viewed = shape is not None
         self.boxed = shape is None
-        self.origin: Split | None = None
+        self.origin: tuple[Reader, np.ndarray] | None = None
         self._places: list[tuple[int, ...]] = []
 
     def extend(self, pictures: np.ndarray) -> None:
@@ -30,9 +29,14 @@ class Cache(Reader):
         self.file.write(pictures.data)
         self.file.flush()
 
+    def source(self, rows: np.ndarray) -> tuple[Reader, np.ndarray]:
+        assert self.origin is not None, "Its origin is set once all the pictures are in."
+        reader, stored_rows = self.origin
+        return reader, stored_rows[rows]
+
     def name(self, row: int) -> str:
-        assert self.origin is not None, "Its pictures are named once they are all in."
-        return self.origin.reader.name(self.origin.rows[row])
+        reader, (stored_row,) = self.source(np.array([row]))
+        return reader.name(stored_row)
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         assert self.shape is not None, "Whole pictures are read by `crop_items`."

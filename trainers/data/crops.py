@@ -5,7 +5,8 @@ import tensorflow as tf
 
 from trainers.data.readers import Reader
 from zoo.pictures import decode
-from zoo.pictures.view import View, to_channels, to_pixels
+from zoo.pictures.scale import to_pixels
+from zoo.pictures.view import View, to_channels
 from zoo.types import Tensor
 
 _TRIES = 10
@@ -64,7 +65,7 @@ def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: V
         return to_channels(pixels, view.channels)
 
     def wholly() -> Tensor:
-        return decode.crop(reduced(reader.picture(item), view), box[:2], box[2:])
+        return decode.crop(reduced(reader.picture(item, view.scale), view), box[:2], box[2:])
 
     if reader.boxed:
         pixels = tf.reshape(tf.io.decode_raw(item, tf.uint8), (box[2], box[3], view.channels))

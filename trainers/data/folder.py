@@ -1,105 +1,174 @@
 """Data sets with a folder of pictures per class."""
 
+import collections
 import os
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 
 from export.cli import console
+from trainers.data import roles
 from trainers.data.readers import Files
-from trainers.data.splits import Data, Split, digest
+from trainers.data.splits import Data, Split, composed
+from trainers.settings import DataSettings
 from zoo import InputError
+from zoo.phrases import some
 from zoo.pictures.listing import Walk
 
-_SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
+Classes = dict[str, list[str]]
+"""The paths of each class's pictures, by its name."""
+
+_MOST_SPLITS = 3
 
 
-def read_folder(root: Path, needs_labels: bool) -> Data:
-    """Read ROOT/CLASS/..., or ROOT/train/CLASS/... beside `val/`, `test/` or both.
+def read_folder(root: Path, settings: DataSettings) -> Data:
+    """Read ROOT/CLASS/..., ROOT/SPLIT/CLASS/... or ROOT/CLASS/SPLIT/....
 
     Where labels are not needed, pictures outside class folders make the whole set unlabelled.
     """
-    folders = _split_folders(root)
-    if not needs_labels and Walk().contents(folders["train"])[1]:
-        found = {"train": {"unlabelled": list(Walk().find(folders["train"]))}}
+    walk = Walk()
+    folders = _split_folders(walk, root)
+    if not settings.needs_labels and walk.contents(folders["train"])[1]:
+        found = {"train": {"unlabelled": list(walk.find(folders["train"]))}}
+    elif folders == {"train": root}:
+        found = _splits_within_classes(walk, root) or {"train": _classes(walk, root)}
     else:
-        found = {split: _classes(folder) for split, folder in folders.items()}
+        found = {split: _classes(walk, folder) for split, folder in folders.items()}
+    if walk.followed_links:
+        found = {split: _once_each(walk, root, classes) for split, classes in found.items()}
+    for notice in walk.notices():
+        console.say(notice)
     if not found["train"]:
         raise InputError(
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "
             "in a folder named after it."
         )
-    class_names = sorted(found["train"])
-    if needs_labels and len(class_names) == 1:
-        _refuse_wrapper(folders["train"])
-    index = {name: number for number, name in enumerate(class_names)}
-    splits, contents = {}, []
+    if settings.needs_labels and len(found) == 1 and not settings.classes:
+        _refuse_other_layouts(walk, folders["train"], list(found["train"]))
+    return Data.of(*numbered(found, root))
+
+
+def numbered(found: dict[str, Classes], root: Path) -> tuple[list[str], dict[str, Split]]:
+    """The sorted class names, and each split with its labels as indices of them."""
+    index = {name: number for number, name in enumerate(sorted(found["train"]))}
+    splits = {}
     for split, classes in found.items():
         if strangers := sorted(set(classes) - set(index)):
             raise InputError(
-                f"{folders[split]} has the class {strangers[0]!r}, which has no pictures in "
-                f"{folders['train']}. Rename or remove it."
+                f"The {split} split of {root} has the class {strangers[0]!r}, which has no "
+                "training pictures. Rename or remove it."
             )
-        if not classes:
-            console.say(f"Ignoring {folders[split]}: it has no folder of pictures per class.")
-            continue
-        paths = [path for pictures in classes.values() for path in pictures]
-        labels = np.repeat([index[name] for name in classes], list(map(len, classes.values())))
-        splits[split] = Split.whole(Files(paths), labels)
-        prefix = len(str(root))
-        contents.append(digest([p[prefix:] for p in paths], np.array(list(map(_size, paths)))))
-    return Data.of(class_names, digest(*contents), splits)
+        if classes:
+            paths = [path for pictures in classes.values() for path in pictures]
+            labels = np.repeat([index[name] for name in classes], list(map(len, classes.values())))
+            splits[split] = Split.whole(Files(paths), labels)
+    return list(index), splits
 
 
-def _refuse_wrapper(folder: Path) -> None:
-    """An unpacked archive often has the data set one folder further down."""
-    for child in Walk().contents(folder)[0]:
-        if _mostly_folders(Path(child)):
-            raise InputError(f"{folder} has a single class. If {child} holds the classes, name it.")
+def class_name(folder: str | Path) -> str:
+    """A folder's name as text that can be stored and shown."""
+    return composed(os.fsencode(Path(folder).name).decode(errors="backslashreplace"))
 
 
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.access(path, os.R_OK) else 0  # noqa: PTH202
+def _children(walk: Walk, folder: Path) -> dict[str, Path]:
+    """The sub-folders that hold a picture at some depth, by name."""
+    folders = map(Path, walk.contents(folder)[0])
+    return {child.name: child for child in folders if next(walk.find(child), None)}
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
-    children = [Path(child) for child in Walk().contents(root)[0]]
-    named = {s: c for s, names in _SPLITS.items() for c in children if c.name.lower() in names}
-    others = [child for child in children if child not in named.values()]
-    # "train" and "test" also name classes. A split's folder holds folders, or has no other peers.
-    nested = [split for split, folder in named.items() if _mostly_folders(folder)]
-    if not named or (others and not nested):
+def _holds_classes(walk: Walk, folder: Path) -> bool:
+    return len(_children(walk, folder)) > len(walk.contents(folder)[1])
+
+
+def _split_folders(walk: Walk, root: Path) -> dict[str, Path]:
+    """The folder of each split, or the root alone for the training split."""
+    children = _children(walk, root)
+    named = {name: role for name in children if (role := roles.role_of(name))}
+    # "train" and "test_tube" also name classes. An unusual name counts only as one of a pair,
+    # and a split's folder holds folders unless all of its peers are splits.
+    if len(set(named.values())) < 2 or "train" not in named.values():
+        named = {name: role for name, role in named.items() if roles.is_plain(name)}
+    nested = any(_holds_classes(walk, children[name]) for name in named)
+    if not (nested or (named and len(named) == len(children))):
         return {"train": root}
-    if "train" not in named:
+    chosen = roles.by_role(named, root)
+    if "train" not in chosen:
         raise InputError(
-            f"{root} has {next(iter(named.values())).name}/ but no train/. Move the training "
-            "pictures' class folders into train/."
+            f"{root} has {min(named)}/ but no train/. Move the training pictures' class folders "
+            "into train/."
         )
-    for other in others:
-        console.say(f"Ignoring {other}: beside train/, one val/ and one test/ are read.")
-    return named
+    for name in sorted(children.keys() - chosen.values()):
+        console.say(f"Ignoring {children[name]}: the splits are {', '.join(chosen.values())}.")
+    return {role: _unwrapped(walk, children[name]) for role, name in chosen.items()}
 
 
-def _mostly_folders(folder: Path) -> bool:
-    folders, pictures = Walk().contents(folder)
-    return len(folders) > len(pictures)
+def _unwrapped(walk: Walk, folder: Path) -> Path:
+    """Unpacking an archive of a split often gives train/train/CLASS."""
+    children = _children(walk, folder)
+    if len(children) == 1 and roles.role_of(min(children)) == roles.role_of(folder.name):
+        (inner,) = children.values()
+        return inner if _holds_classes(walk, inner) else folder
+    return folder
 
 
-def _classes(folder: Path) -> dict[str, list[str]]:
-    children, loose = Walk().contents(folder)
-    classes: dict[str, list[str]] = {}
+def _splits_within_classes(walk: Walk, root: Path) -> dict[str, Classes]:
+    """The pictures of a root in which every class has nothing but folders of splits, if so."""
+    found: dict[str, Classes] = collections.defaultdict(dict)
+    for folder in _children(walk, root).values():
+        children = _children(walk, folder)
+        if not all(map(roles.is_plain, children)) or walk.contents(folder)[1]:
+            return {}
+        for role, name in roles.by_role(children, folder).items():
+            found[role][class_name(folder)] = list(walk.find(children[name]))
+    return dict(found) if "train" in found else {}
+
+
+def _classes(walk: Walk, folder: Path) -> Classes:
+    children, loose = walk.contents(folder)
+    classes: Classes = {}
     for child in children:
-        if pictures := list(Walk().find(child)):
-            # macOS and Linux spell the same accented name with different code points.
-            name = os.fsencode(Path(child).name).decode(errors="backslashreplace")
-            classes.setdefault(unicodedata.normalize("NFC", name), []).extend(pictures)
+        if pictures := list(walk.find(child)):
+            classes.setdefault(class_name(child), []).extend(pictures)
         else:
             console.say(f"Ignoring {child}: it has no pictures.")
-    if loose and classes:
-        console.say(f"Ignoring {len(loose):,} pictures in {folder} that are in no class's folder.")
+    for path in loose:
+        walk.leave_out(path, "in no class's folder")
     return classes
+
+
+def _once_each(walk: Walk, root: Path, classes: Classes) -> Classes:
+    """Without the links that lead to a picture a second time. Its own folder gives its class."""
+    claims = collections.defaultdict(list)
+    for name, paths in classes.items():
+        for path in paths:
+            claims[os.path.realpath(path)].append((name, path))
+    kept, prefix, real_root = set(), len(str(root)), os.path.realpath(root)
+    for real, claimants in claims.items():
+        homes = [path for _, path in claimants if real_root + path[prefix:] == real]
+        if homes or len({name for name, _ in claimants}) == 1:
+            kept.add(homes[0] if homes else claimants[0][1])
+        for _, path in claimants:
+            if path not in kept:
+                walk.leave_out(path, "reached a second time through a link")
+    pruned = {name: [path for path in paths if path in kept] for name, paths in classes.items()}
+    return {name: paths for name, paths in pruned.items() if paths}
+
+
+def _refuse_other_layouts(walk: Walk, folder: Path, names: list[str]) -> None:
+    """Stop where the folders that were taken for classes seem to hold the classes instead."""
+    if len(names) > _MOST_SPLITS:
+        return
+    children = list(_children(walk, folder).values())
+    if not all(_holds_classes(walk, child) for child in children):
+        return
+    if len(children) == 1:
+        raise InputError(
+            f"{folder} has a single class. If {children[0]} holds the classes, name it."
+        )
+    common = sorted(set.intersection(*(set(_children(walk, child)) for child in children)))
+    if len(common) > 1:
+        raise InputError(
+            f"In {folder}, {some(names)} each hold {some(common)}, so it is "
+            "unclear which are the classes. If the outer folders are splits, call them train and "
+            f"test. If they are the classes, give --classes={','.join(names)}."
+        )

@@ -4,19 +4,22 @@ Reading by row is what lets every epoch have an exact seeded order, a restart be
 and each worker read only its share, all in memory that does not grow with the pictures.
 """
 
+import contextlib
 import dataclasses
+import hashlib
 import io
 import os
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from zoo import InputError
-from zoo.pictures import exif, files
-from zoo.pictures.decode import decode
-from zoo.pictures.reading import read_picture
+from zoo.pictures import files
+from zoo.pictures.reading import levels_of, read_picture
+from zoo.pictures.scale import Scale
 from zoo.types import Tensor
 
 
@@ -47,42 +50,58 @@ class Reader:
         """What a (top, left, height, width) of each of these pictures is cut from."""
         return self.items(rows)
 
-    def picture(self, item: Tensor) -> Tensor:
-        """One of `items` as uint8 (H, W, 1 or 3)."""
-        return decode(item) if self.encoded else item
+    def picture(self, item: Tensor, scale: Scale) -> Tensor:
+        """One of `items` as uint8 levels (H, W, 1 or 3). Only files still need the scale."""
+        return levels_of(item, scale) if self.encoded else item
 
     def name(self, row: int) -> str:
+        """What a message calls a picture."""
         return f"picture {row}"
 
-    def fault(self, row: int) -> str:
-        """The name of a picture that did not decode, and why, as far as that is known."""
+    def fault(self, row: int, scale: Scale) -> str:
+        """The name of a picture that cannot be used, and why, as far as that is known."""
         return f"{self.name(row)}: it cannot be read as a picture."
 
-    def survey(self, rows: np.ndarray) -> list[tuple[int, ...]]:
-        """The upright (H, W, 1 or 3) of these pictures, from those headers that are whole."""
-        if self.shape is not None:
-            return [self.shape]
-        shapes: list[tuple[int, ...]] = []
-        chunks = np.array_split(rows, len(rows) // 16 + 1)
-        for data in (item for chunk in chunks for item in self.items(tf.constant(chunk)).numpy()):
-            try:
-                image = files.opened(data)
-            except (OSError, ValueError):
-                continue
-            size = image.size if exif.orientation(data) > 4 else image.size[::-1]
-            shapes.append((*size, 1 if Image.getmodebase(image.mode) == "L" else 3))
-        return shapes
+    def source(self, rows: np.ndarray) -> tuple["Reader", np.ndarray]:
+        """The reader and rows where these pictures are stored, which a cache only copies."""
+        return self, rows
+
+    def stamp(self) -> object:
+        """For files, something quick to find that changes whenever their contents do."""
+        raise NotImplementedError
+
+    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> "Reader | None":
+        """A reader of these rows and then those of another of its kind, if they can share one."""
+        raise NotImplementedError
 
 
 class Arrays(Reader):
-    """Pixels in memory."""
+    """Pixels in memory, which `decoding` turns into uint8 levels. `key` is their array's name."""
 
-    def __init__(self, pixels: np.ndarray) -> None:
+    def __init__(self, pixels: np.ndarray, key: str = "pictures") -> None:
         self.pixels = pixels
         self.shape = pixels.shape[1:]
+        self.key = key
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         return self.pixels[rows]
+
+    def name(self, row: int) -> str:
+        return f"{self.key}[{row}]"
+
+    def fault(self, row: int, scale: Scale) -> str:
+        picture = self.pixels[row]
+        if not np.isfinite(picture).all():
+            return f"{self.name(row)}: it has NaN or infinite values. Replace them."
+        return (
+            f"{self.name(row)}: it runs from {picture.min():g} to {picture.max():g} as "
+            f"{picture.dtype}, which is not the training pictures' scale. Save all alike."
+        )
+
+    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader | None:
+        if other.shape != self.shape:
+            return None
+        return Arrays(np.concatenate([self.pixels[rows], other.pixels[other_rows]]), "tested")
 
 
 class Files(Reader):
@@ -105,12 +124,23 @@ class Files(Reader):
     def name(self, row: int) -> str:
         return self.paths[row]
 
-    def fault(self, row: int) -> str:
+    def fault(self, row: int, scale: Scale) -> str:
         try:
-            read_picture(self.paths[row])
+            picture = read_picture(self.paths[row], deep=True)
         except InputError as error:
             return str(error)
-        return super().fault(row)
+        if not scale.accepts(picture[None])[0]:
+            return (
+                f"{self.name(row)}: it runs from {picture.min()} to {picture.max()} as "
+                f"{picture.dtype}, which is not the other training pictures' scale. Save all alike."
+            )
+        return super().fault(row, scale)
+
+    def stamp(self) -> object:
+        return _stamps(self.paths)
+
+    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader:
+        return Files([self.paths[row] for row in rows] + [other.paths[row] for row in other_rows])
 
 
 @dataclasses.dataclass
@@ -139,3 +169,21 @@ class Records(Reader):
     def name(self, row: int) -> str:
         shard, offset, _ = self.places[row]
         return f"the record at byte {offset} of {self.shards[shard]}"
+
+    def stamp(self) -> object:
+        return _stamps(self.shards), self.key
+
+    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader:
+        places = [self.places[rows], other.places[other_rows] + (len(self.shards), 0, 0)]
+        return Records([*self.shards, *other.shards], np.concatenate(places), self.key)
+
+
+def _stamps(paths: Sequence[str]) -> str:
+    """A digest of files' names, sizes and times. A copy can keep its mtime, but not its ctime."""
+    hasher = hashlib.sha256()
+    for path in paths:
+        hasher.update(os.fsencode(path))
+        with contextlib.suppress(OSError):
+            found = Path(path).stat()
+            hasher.update(b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+    return hasher.hexdigest()

@@ -1,81 +1,141 @@
-"""Labelled pictures, and seeded ways to divide them."""
+"""Labelled pictures, and the data sets that they make up."""
 
 import dataclasses
 import difflib
 import hashlib
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
-from export.cli import console
 from trainers.data.readers import Reader
-from trainers.settings import DataSettings
 from zoo import InputError
-
-_HELD_OUT_TEST = 0.2
-_MAX_HELD_OUT_TEST = 10_000
+from zoo.pictures.scale import Scale
 
 
 @dataclasses.dataclass(frozen=True)
 class Split:
     """Some of a reader's rows, each with the index of its class.
 
-    For random crops, each also has a description: see `crops.describe`.
+    Attributes:
+        descriptions: For random crops, what `crops.describe` gives for each picture.
+        fingerprints: Once the pictures are decoded, a 64-bit hash of each one's pixels.
     """
 
     reader: Reader
     rows: np.ndarray
     labels: np.ndarray
     descriptions: np.ndarray | None = None
+    fingerprints: np.ndarray | None = None
 
     @classmethod
     def whole(cls, reader: Reader, labels: np.ndarray) -> "Split":
+        """All of a reader's rows."""
         return cls(reader, np.arange(len(labels)), np.asarray(labels, np.int32))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, positions: np.ndarray) -> "Split":
-        descriptions = None if self.descriptions is None else self.descriptions[positions]
-        return Split(self.reader, self.rows[positions], self.labels[positions], descriptions)
+    @property
+    def contents(self) -> np.ndarray:
+        """The fingerprints of a split that has been decoded."""
+        assert self.fingerprints is not None, "`decoding.decoded` gives a split its fingerprints."
+        return self.fingerprints
 
-    def divide(self, count: int, seed: int) -> tuple["Split", "Split"]:
-        """`count` examples, with one of every class and then in proportion, and the rest."""
+    def take(self, positions: np.ndarray) -> "Split":
+        """The examples at these positions, or where this mask is true."""
+        columns = self.rows, self.labels, self.descriptions, self.fingerprints
+        rows, labels, *others = (None if each is None else each[positions] for each in columns)
+        assert rows is not None and labels is not None
+        return Split(self.reader, rows, labels, *others)
+
+    def stored(self) -> "Split":
+        """The same examples, read from where they are stored and not from a cache."""
+        reader, rows = self.reader.source(self.rows)
+        return Split(reader, rows, self.labels, fingerprints=self.fingerprints)
+
+    def ranking(self, seed: int, first: int = 1) -> np.ndarray:
+        """A seeded order of the positions: `first` of every class, then each in proportion."""
         order = np.random.default_rng(seed).permutation(len(self))
         order = order[np.argsort(self.labels[order], kind="stable")]
-        _, starts, sizes = np.unique(self.labels[order], return_index=True, return_counts=True)
-        rank = np.arange(len(self)) - np.repeat(starts, sizes)
-        order = order[np.argsort(rank / np.repeat(sizes, sizes), kind="stable")]
-        return self.take(np.sort(order[:count])), self.take(np.sort(order[count:]))
+        rank, sizes = ranks(self.labels[order])
+        return order[np.argsort(rank * (rank >= first) / sizes, kind="stable")]
 
-    def hold_out(self, count: int, seed: int) -> tuple["Split", "Split"]:
-        """The rest, and up to `count` examples: never a class's only one."""
-        return self.divide(max(len(self) - count, len(np.unique(self.labels))), seed)
+    def divide(self, count: int, seed: int, first: int = 1) -> tuple["Split", "Split"]:
+        """The first `count` examples of the `ranking`, and the rest."""
+        order = self.ranking(seed, first)
+        return self.take(np.sort(order[:count])), self.take(np.sort(order[count:]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
     """A data set. A split that it lacks is None.
 
-    `identity` stands for its contents: it survives a move, and changes when they do.
+    Attributes:
+        identity: Stands for its contents: it survives a move, and changes when they do.
+        scale: The values that its pictures have.
+        skipped: How many pictures could not be read.
+        coloured: How many colour pictures were decoded for a grey view.
     """
 
     class_names: list[str]
-    identity: str
     train: Split
     validation: Split | None = None
     test: Split | None = None
+    identity: str = ""
+    scale: Scale = Scale()
     skipped: int = 0
+    coloured: int = 0
 
     @classmethod
-    def of(
-        cls, class_names: list[str], identity: str, splits: dict[str, Split], skipped: int = 0
-    ) -> "Data":
-        others = splits.get("validation"), splits.get("test")
-        return cls(class_names, identity, splits["train"], *others, skipped)
+    def of(cls, class_names: list[str], splits: dict[str, Split]) -> "Data":
+        """A data set with these splits, which are named as in `splits`."""
+        return cls(class_names, splits["train"], splits.get("validation"), splits.get("test"))
 
     def splits(self) -> dict[str, Split]:
+        """The splits that it has, by the names train, validation and test."""
         named = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in named.items() if split is not None}
+
+    def with_splits(self, splits: dict[str, Split | None] | dict[str, Split]) -> "Data":
+        """The same data set with these splits alone. An empty one counts as none."""
+        train, validation, test = (splits.get(n) or None for n in ("train", "validation", "test"))
+        assert train is not None
+        return dataclasses.replace(self, train=train, validation=validation, test=test)
+
+    def limited(self, count: int | None, seed: int) -> "Data":
+        """At most `count` examples of each split, from all of its classes."""
+        splits = self.splits().items()
+        return self.with_splits({n: s.divide(count or len(s), seed)[0] for n, s in splits})
+
+    def only(self, names: Sequence[str] | None) -> "Data":
+        """The classes with these names, numbered afresh; or all of them."""
+        if not names:
+            return self
+        known, names = list(map(composed, self.class_names)), list(map(composed, names))
+        if strangers := [name for name in names if name not in known]:
+            close = ", ".join(difflib.get_close_matches(strangers[0], known, 3, cutoff=0))
+            raise InputError(f"--classes: the data has no {strangers[0]!r}. It has {close}.")
+        kept, splits = np.flatnonzero(np.isin(known, names)), {}
+        for name, split in self.splits().items():
+            part = split.take(np.isin(split.labels, kept))
+            labels = np.searchsorted(kept, part.labels).astype(np.int32)
+            splits[name] = dataclasses.replace(part, labels=labels)
+        if not splits["train"]:
+            raise InputError("--classes names no class with training pictures. Choose others.")
+        class_names = [self.class_names[index] for index in kept]
+        return dataclasses.replace(self.with_splits(splits), class_names=class_names)
+
+
+def composed(name: str) -> str:
+    """One spelling of a name. macOS and Linux write an accent with different code points."""
+    return unicodedata.normalize("NFC", name)
+
+
+def ranks(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these sorted labels, its place within its class, and that class's size."""
+    _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    return np.arange(len(labels)) - np.repeat(starts, sizes), np.repeat(sizes, sizes)
 
 
 def digest(*parts: object) -> str:
@@ -85,49 +145,3 @@ def digest(*parts: object) -> str:
         is_array = isinstance(part, np.ndarray)
         hasher.update(np.ascontiguousarray(part).data if is_array else ascii(part).encode())
     return hasher.hexdigest()[:32]
-
-
-def divided(data: Data, settings: DataSettings) -> Data:
-    """Hold out the splits that the data lacks, then apply `--max_examples`."""
-    data = _only(data, settings.classes) if settings.classes else data
-    train, validation, test = data.train, data.validation, data.test
-    labelled = len(np.unique(train.labels)) > 1
-    if settings.needs_labels and not labelled:
-        raise InputError(f"{settings.dataset} has a single class. Training needs two or more.")
-    if test is None and validation is not None:
-        validation, test = None, validation
-    if test is None and labelled:
-        # Not the run's seed: a probe, or a run on top of this one, must hold out the same ones.
-        count = min(max(1, round(_HELD_OUT_TEST * len(train))), _MAX_HELD_OUT_TEST)
-        train, test = train.hold_out(count, seed=0)
-        if settings.needs_labels and not test:
-            raise InputError(f"{settings.dataset} has one picture a class, so none to test on.")
-        console.say(f"{settings.dataset} has no test split: holding out {len(test):,} pictures.")
-    if not settings.validation_fraction:
-        validation = None
-    elif validation is None:
-        count = max(1, round(settings.validation_fraction * len(train)))
-        train, validation = train.hold_out(count, settings.seed)
-
-    named = {"train": train, "validation": validation, "test": test}
-    limited = {
-        name: split.divide(settings.max_examples or len(split), settings.seed)[0]
-        for name, split in named.items()
-        if split
-    }
-    return Data.of(data.class_names, data.identity, limited)
-
-
-def _only(data: Data, names: tuple[str, ...]) -> Data:
-    if strangers := [name for name in names if name not in data.class_names]:
-        close = difflib.get_close_matches(strangers[0], data.class_names, 3, cutoff=0)
-        raise InputError(f"--classes: the data has no {strangers[0]!r}. It has {', '.join(close)}.")
-    kept = np.flatnonzero(np.isin(data.class_names, names))
-    splits = {}
-    for name, split in data.splits().items():
-        if part := split.take(np.flatnonzero(np.isin(split.labels, kept))):
-            labels = np.searchsorted(kept, part.labels).astype(np.int32)
-            splits[name] = Split(part.reader, part.rows, labels)
-    if "train" not in splits:
-        raise InputError("--classes names only classes without training pictures. Choose others.")
-    return Data.of([data.class_names[index] for index in kept], data.identity, splits)

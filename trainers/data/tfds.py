@@ -1,6 +1,9 @@
 """Data sets from TensorFlow Datasets, read record by record from their prepared files."""
 
+import dataclasses
 import difflib
+import shutil
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,13 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from export.cli import console
+from trainers.data import roles
 from trainers.data.memo import remembered
 from trainers.data.readers import Records
 from trainers.data.splits import Data, Split, digest
 from trainers.settings import DataSettings
 from zoo import InputError
+from zoo.phrases import some
 from zoo.types import Tensor
 
 _IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
@@ -21,8 +26,15 @@ _IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
 _HEADER, _FOOTER = 12, 4
 
 
-def read_tfds(settings: DataSettings) -> Data:
-    builder = _builder(settings)
+def read_tfds(settings: DataSettings, hint: str = "", only: Collection[str] = ()) -> Data:
+    """Read a data set, preparing it first if need be.
+
+    Args:
+        settings: Its name and folders.
+        hint: What to advise if it is unknown, and no other has a similar name.
+        only: The names of the splits to consider; by default all.
+    """
+    builder = _builder(settings, hint)
     image, label = _keys(builder, settings.needs_labels)
     if not builder.is_prepared():
         _prepare(builder, settings)
@@ -33,25 +45,33 @@ def read_tfds(settings: DataSettings) -> Data:
             "--data_dir, and the data set is prepared there."
         )
     splits: dict[str, Split] = {}
-    for name in ("train", "validation", "test"):
-        if name in info.splits:
-            split = _split([str(path) for path in info.splits[name].filepaths], image, label)
-            splits |= {name: split} if split else {}
+    names = roles.by_role([name for name in info.splits if not only or name in only], builder.name)
+    for role, name in names.items():
+        split = _split([str(path) for path in info.splits[name].filepaths], image, label)
+        splits |= {role: split} if split else {}
+    if ignored := [name for name in info.splits if name not in map(names.get, splits)]:
+        console.say(f"Ignoring these splits of {builder.name}: {some(ignored)}.")
     if "train" not in splits:
         raise InputError(f"--dataset={settings.dataset} has no labelled train split. Use another.")
     identity = digest(info.full_name, *(split.labels for split in splits.values()))
-    return Data.of(list(info.features[label].names) if label else [], identity, splits)
+    data = Data.of(list(info.features[label].names) if label else [], splits)
+    return dataclasses.replace(data, identity=identity)
 
 
-def _builder(settings: DataSettings) -> Any:
+def is_prepared(settings: DataSettings) -> bool:
+    """Whether a data set can be read without downloading or converting anything."""
+    return bool(_builder(settings, "").is_prepared())
+
+
+def _builder(settings: DataSettings, hint: str) -> Any:
     try:
         return tfds.builder(settings.dataset, data_dir=settings.data_dir)
     except (tfds.core.DatasetNotFoundError, ValueError):
         names = ["sample", *tfds.list_builders(with_community_datasets=False)]
-        close = difflib.get_close_matches(settings.dataset, names, 1)
+        close = difflib.get_close_matches(settings.dataset, names, 1, cutoff=0.8)
         raise InputError(
             f"--dataset={settings.dataset} is no folder, file or TFDS data set. "
-            + (f"Did you mean {close[0]}?" if close else "Check its spelling.")
+            + (f"Did you mean {close[0]}?" if close else hint)
         ) from None
 
 
@@ -77,6 +97,8 @@ def _prepare(builder: Any, settings: DataSettings) -> None:
             f"unextracted, in {manual} (--manual_dir). Or set --dataset to a folder with "
             "train/CLASS/ and val/CLASS/."
         )
+    if builder.name == "imagenet2012":
+        _check_room(root, sum((manual / name).stat().st_size for name in _IMAGENET_FILES))
     console.say(f"Preparing {builder.name} in {builder.data_dir}. This is done once.")
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
     try:
@@ -87,6 +109,15 @@ def _prepare(builder: Any, settings: DataSettings) -> None:
             f"--dataset={builder.name} could not be prepared: {cause}. Check the network, "
             "--data_dir and --manual_dir."
         ) from error
+
+
+def _check_room(root: Path, needed: int) -> None:
+    free = shutil.disk_usage(next(each for each in (root, *root.parents) if each.exists())).free
+    if free < needed:
+        raise InputError(
+            f"Preparing the data set takes {needed / 1e9:,.0f} GB, and {root} has "
+            f"{free / 1e9:,.0f} GB free. Name another --data_dir."
+        )
 
 
 def _split(shards: list[str], image: str, label: str | None) -> Split | None:

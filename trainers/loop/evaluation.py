@@ -12,7 +12,10 @@ from trainers.data.batches import evaluation_batches
 from trainers.data.splits import Split
 from trainers.loop.machine import Machine
 from zoo import Stack
+from zoo.scoring import accuracy
 from zoo.types import Tensor
+
+__all__ = ["Predictor", "accuracy"]
 
 
 class Predictor:
@@ -39,11 +42,3 @@ class Predictor:
         """(N, classes) for each head's layer."""
         padded = np.concatenate([self._predict(batch).numpy() for batch in self._batches])
         return {layer: padded[: len(self.labels), n] for n, layer in enumerate(self._heads)}
-
-
-def accuracy(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
-    """The share of labels among the `top` likeliest classes. Ties go to the first class."""
-    own = probabilities[np.arange(len(labels)), labels, None]
-    earlier = np.arange(probabilities.shape[1]) < labels[:, None]
-    ahead = ~(probabilities <= own) | ((probabilities == own) & earlier)
-    return float(np.mean(ahead.sum(1) < top))

@@ -1,36 +1,33 @@
 """A run from start to end: train layers, freeze them, score them, export them, and go on."""
 
 import gc
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from export import publish
 from export.cli import console
-from export.serving import write_models_config
-from trainers.data import sources
+from export.models_config import write_models_config
 from trainers.data.splits import Split
 from trainers.loop import summary
 from trainers.loop.checkpoint import Position
-from trainers.loop.evaluation import Predictor, accuracy
+from trainers.loop.evaluation import Predictor
 from trainers.loop.fit import Fit, epochs_of
 from trainers.loop.machine import Machine
-from trainers.loop.run_directory import RunDirectory
+from trainers.loop.run_directory import RunDirectory, path_for
 from trainers.loop.setup import Setup, set_up
 from trainers.loop.stage import Method
 from trainers.report.page import write_report
 from trainers.settings import LayerwiseSettings
-from zoo import InputError, Stack, costs, early_exit
+from zoo import InputError, Stack, costs, early_exit, scoring
 from zoo.layers import Ensemble, clone
 
 
 def grow(settings: LayerwiseSettings, method: Method) -> Stack:
     """Bring the run that `settings` describes to the method's depth, from wherever it stands."""
     machine = Machine.create(settings)
-    path = settings.run_dir or sources.default_folder(settings.experiment, settings.dataset)
-    run = RunDirectory(Path(path).absolute(), writer=machine.is_chief)
-    with machine.watching_workers(), run.opened():
+    run = RunDirectory(path_for(settings), writer=machine.is_chief)
+    with machine.watching_workers(), run.opened(settings.overwrite):
         growth = _Growth(set_up(settings, method, machine, run), method)
         while position := growth.next_position():
             growth.train(position)
@@ -83,6 +80,7 @@ class _Growth:
         results = Fit(self.setup, self.method, stack, sizes, position).run()
         data = self.setup.data
         self.stack = stack = self.method.finished(stack, results[stack.depth])
+        stack.trained_on = self.setup.trained_on
         if data.test:
             results[stack.depth] |= self.method.scores(stack, data.test, data.train)
         new = range(len(self.rows) + 1, stack.depth + 1)
@@ -91,7 +89,7 @@ class _Growth:
         self.run.write_stack(stack)
         if self.run.writer:
             for layer in new:
-                publish.publish_layer(stack, layer, self.run.export)
+                publish.publish_layer(stack, layer, self.run.export, self.setup.settings.overwrite)
             names = [f"layer_{layer}" for layer in range(1, stack.depth + 1)]
             write_models_config(self.run.export, names, self.setup.settings.serving_root)
         self.rows += rows
@@ -119,12 +117,13 @@ class _Growth:
         # Half a batch in float32 needs no more memory than training in half precision did.
         return Predictor(machine, stack, heads, split, self.setup.batch_size // 2).probabilities()
 
-    def _scores(self, probabilities: np.ndarray | None) -> dict[str, float | None]:
+    def _scores(self, probabilities: np.ndarray | None) -> dict[str, Any]:
         test = self.setup.data.test
         if probabilities is None or test is None:
             return {"accuracy": None, "top5_accuracy": None}
-        top1, top5 = (accuracy(probabilities, test.labels, top) for top in (1, 5))
-        return {"accuracy": top1, "top5_accuracy": top5}
+        distinct, names = len(np.unique(test.contents)), self.setup.data.class_names
+        found = scoring.scores(probabilities.argmax(1), test.labels, names, distinct)
+        return found | {"top5_accuracy": scoring.accuracy(probabilities, test.labels, top=5)}
 
     def _row(self, layer: int, position: Position, result: dict[str, Any]) -> dict[str, Any]:
         curve = result["curve"]
@@ -150,11 +149,19 @@ class _Growth:
         if self.predictions:
             vote = Ensemble(dtype="float32")([self.predictions[layer] for layer in heads])
             metrics["ensemble"] = self._scores(vote.numpy())
+        for layer, probabilities in self.predictions.items():  # Format 1 has only some scores.
+            self.rows[layer - 1] |= self._scores(probabilities) | self.rows[layer - 1]
+        if heads:
+            metrics["test"] = summary.about_test(self.setup.data)
+        if self.stack.trained_on is None:
+            self.stack.trained_on = self.setup.trained_on
+            run.write_stack(self.stack)
         self._fit_exits()
         run.write_metrics()
         summary.show(metrics, top5=len(self.stack.class_names) > 10)
         if run.writer:
-            publish.publish_stack(self.stack, run.export, self.setup.settings.serving_root)
+            settings = self.setup.settings
+            publish.publish_stack(self.stack, run.export, settings.serving_root, settings.overwrite)
             pictures = self.method.illustrate(self.stack, self.setup.data, run.path)
             write_report(self.setup, self.stack, self.predictions.get(self.stack.depth), pictures)
         console.say(f"Report: {run.path / 'report.html'}\nSavedModels: {run.export}")

@@ -1,4 +1,7 @@
-"""The three probes. Each picks its one setting on validation pictures, if there are any."""
+"""The three probes. Each gives its guesses for the test pictures.
+
+Each picks its one setting on validation pictures, if there are any.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -24,7 +27,7 @@ def scaled(train: Examples, *others: Examples | None) -> list[Any]:
     return [e and Examples((e.features - mean) / scale, e.labels) for e in (train, *others)]
 
 
-def linear(train: Examples, validation: Examples | None, test: Examples) -> float:
+def linear(train: Examples, validation: Examples | None, test: Examples) -> np.ndarray:
     def fit(c: float) -> Any:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return LogisticRegression(C=c, max_iter=300).fit(*train)
@@ -32,21 +35,21 @@ def linear(train: Examples, validation: Examples | None, test: Examples) -> floa
     return _tuned(fit, (10, 1, 100), validation, test)
 
 
-def nearest_neighbour(train: Examples, validation: Examples | None, test: Examples) -> float:
-    return _score(KNeighborsClassifier(1, algorithm="brute").fit(*train), test)
+def nearest_neighbour(train: Examples, validation: Examples | None, test: Examples) -> np.ndarray:
+    return KNeighborsClassifier(1, algorithm="brute").fit(*train).predict(test.features)
 
 
-def svm(train: Examples, validation: Examples | None, test: Examples) -> float:
+def svm(train: Examples, validation: Examples | None, test: Examples) -> np.ndarray:
     return _tuned(lambda c: GaussianSVM(c).fit(*train), (10, 1, 100), validation, test)
 
 
 def _tuned(
     fit: Callable[[float], Any], costs: Sequence[float], validation: Examples | None, test: Examples
-) -> float:
-    """The test score of the cost that validates best; without validation, of the first."""
+) -> np.ndarray:
+    """The guesses at the cost that validates best; without validation, of the first."""
     if validation is None:
-        return _score(fit(costs[0]), test)
-    return _score(max(map(fit, costs), key=lambda model: _score(model, validation)), test)
+        return fit(costs[0]).predict(test.features)
+    return max(map(fit, costs), key=lambda model: _score(model, validation)).predict(test.features)
 
 
 def _score(model: Any, examples: Examples) -> float:

@@ -47,6 +47,8 @@ def write_report(
         classes=names if setup.settings.needs_labels else [],
         view=view,
         table=summary.table(metrics, top5=len(names) > 10),
+        about_test=summary.describe_test(metrics["test"]) if errors else "",
+        failures=summary.failures(metrics),
         by_layer=curves.by_layer(rows),
         learning=curves.learning(rows),
         constraints=curves.constraints(rows),
@@ -62,7 +64,7 @@ def command_of(settings: LayerwiseSettings) -> str:
     flags = [
         f"--{name}={shlex.quote(spell(getattr(settings, name)))}"
         for name, each in settings.flags().items()
-        if getattr(settings, name) != each.default and name != "run_dir"
+        if getattr(settings, name) != each.default and name not in ("run_dir", "overwrite")
     ]
     return " ".join([f"python -m {settings.trainer}", *flags])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from export.cli.settings import FlagError, Settings, flag
-from export.cli.shared import SERVING_ROOT, check_serving_root
+from export.cli.shared import SERVING_ROOT, OutputSettings, check_serving_root
 from trainers.settings.optimizer import OptimizerSettings
 
 T = TypeVar("T")
@@ -62,10 +62,15 @@ class PictureSettings(Settings):
 
     image_size: tuple[int, ...] | None = flag(
         None,
-        "A side, or height,width. By default the data's own if its pictures are alike and at "
-        "most 96 pixels, and otherwise 64.",
+        "A side, or height,width. By default the data's own if its pictures are alike and no "
+        "larger than 96 x 96, and otherwise their shape with the area of 64 x 64.",
         minimum=1,
         maximum=4096,
+    )
+    fit: Literal["crop", "stretch"] | None = flag(
+        None,
+        "How a picture of another shape is made to fit. By default it is stretched if a crop "
+        "would lose over a third of it, unless --image_size or --random_crop is given.",
     )
     crop_fraction: float | None = flag(
         None,
@@ -86,13 +91,13 @@ class PictureSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings(Settings):
+class RunSettings(OutputSettings):
     """The run"""
 
     run_dir: str | None = flag(
         None,
-        "Where everything is written; by default runs/EXPERIMENT-DATASET. The same command "
-        "again resumes.",
+        "Where everything is written; by default runs/EXPERIMENT-DATASET, with -seedN added if "
+        "another seed's run is there. The same command again resumes.",
         path=True,
         free=True,
     )

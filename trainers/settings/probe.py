@@ -4,16 +4,22 @@ import dataclasses
 from typing import Literal
 
 from export.cli.settings import flag
-from export.cli.shared import ModelSettings
+from export.cli.shared import ModelSettings, OutputSettings
 from trainers.settings.common import DataSettings
 
 Probe = Literal["linear", "nearest_neighbour", "svm"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ProbeSettings(DataSettings, ModelSettings):
+class ProbeSettings(DataSettings, ModelSettings, OutputSettings):
     """The probes"""
 
+    dataset: str = flag(
+        "",
+        "sample (bundled), a TFDS name, a folder of pictures or an .npz; by default, the data of "
+        "the run that --model names.",
+        path=True,
+    )
     output: str | None = flag(
         None,
         "The folder for probe.csv and probe.png; by default runs/probe-MODEL-DATASET.",

@@ -13,7 +13,7 @@ from zoo.errors import InputError
 from zoo.inpainting import masked_views
 from zoo.layers import ConvRBM, Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
-from zoo.pictures.view import to_pixels
+from zoo.pictures.scale import to_pixels
 from zoo.stack import Stack
 from zoo.types import Seed, Tensor
 
@@ -28,7 +28,7 @@ def complete(
 
     Args:
         stack: A belief network. Its top layer should see the whole picture.
-        images: uint8 (N, H, W, 1 or 3). They are cropped and resized to the stack's size.
+        images: (N, H, W, 1 or 3). They are cropped and resized to the stack's size.
         hidden: True where a pixel is missing, as (H, W) or (N, H, W) at the stack's size.
         sweeps: How many times all layers are updated. With 0 there is one bottom-up pass, and the
             first layer's reconstruction.

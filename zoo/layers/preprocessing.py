@@ -1,19 +1,20 @@
 """The first layer of every stack, so that preprocessing travels with the weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
 from zoo.layers import whitening
+from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 from zoo.types import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("layerwise")
 class Preprocessing(keras.layers.Layer):
-    """Turns pixels from 0 to 255, of any size, grey or colour, into a stack's input.
+    """Turns pictures of any size, grey or colour, into a stack's input.
 
     Args:
         size: The height and width that pictures are cropped and resized to.
@@ -21,6 +22,8 @@ class Preprocessing(keras.layers.Layer):
         std: Likewise.
         crop_fraction: The share of the picture's side that the centre crop keeps.
         whiten: Whether to band-pass the standardised picture, and even out its contrast.
+        stretch: Whether a picture of another shape is stretched to `size`, and not cropped to it.
+        scale: The values that pictures have, as a `Scale` or its fields; by default 0 to 255.
     """
 
     def __init__(
@@ -30,10 +33,14 @@ class Preprocessing(keras.layers.Layer):
         std: Sequence[float],
         crop_fraction: float = 1.0,
         whiten: bool = False,
+        stretch: bool = False,
+        scale: Scale | Mapping[str, Any] = Scale(),  # noqa: B008
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
-        self.view = View(size[0], size[1], len(mean), crop_fraction)
+        if not isinstance(scale, Scale):
+            scale = Scale(tuple(scale["low"]), tuple(scale["high"]), scale["kind"])
+        self.view = View(size[0], size[1], len(mean), crop_fraction, stretch, scale)
         self.mean = [float(value) for value in mean]
         self.std = [float(value) for value in std]
         self.whiten = whiten
@@ -42,9 +49,12 @@ class Preprocessing(keras.layers.Layer):
     def of(
         cls, view: View, mean: Sequence[float], std: Sequence[float], whiten: bool = False
     ) -> "Preprocessing":
-        return cls(view.shape[:2], mean, std, view.crop_fraction, whiten, name="preprocessing")
+        """The preprocessing that looks at pictures through this view."""
+        options = view.crop_fraction, whiten, view.stretch, view.scale
+        return cls(view.shape[:2], mean, std, *options, name="preprocessing")
 
     def call(self, images: Tensor) -> Tensor:
+        self.view.scale.check(images)
         return self.normalize(self.view.of(images))
 
     def normalize(self, images: Tensor) -> Tensor:
@@ -73,10 +83,13 @@ class Preprocessing(keras.layers.Layer):
         """Nothing: the shape it was first called on must not change a stack's config."""
 
     def get_config(self) -> dict[str, Any]:
+        scale = self.view.scale
         return super().get_config() | {
             "size": [self.view.height, self.view.width],
             "mean": list(self.mean),
             "std": list(self.std),
             "crop_fraction": self.view.crop_fraction,
             "whiten": self.whiten,
+            "stretch": self.view.stretch,
+            "scale": {"low": list(scale.low), "high": list(scale.high), "kind": scale.kind},
         }

@@ -4,16 +4,20 @@ import collections
 import functools
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from zoo.errors import InputError
 from zoo.pictures import files, refusals
-from zoo.pictures.decode import decode
+from zoo.pictures.binary import require
+from zoo.pictures.decode import decode, decode_deep, is_deep, servable
+from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
@@ -24,19 +28,49 @@ _FILES_A_TASK, _BYTES_A_CALL = 32, 2**22
 Outcome = tuple[str, np.ndarray | InputError]
 
 
-def read_picture(path: str | Path) -> np.ndarray:
+def read_picture(path: str | Path, deep: bool = False) -> np.ndarray:
     """A file's whole picture as uint8 (H, W, 3): upright, with transparency on white.
 
     For example, `stack.features([read_picture("cat.jpg"), read_picture("dog.png")])`.
 
+    Args:
+        path: The file.
+        deep: Whether a file with more than 8 bits a sample gives its own values, as uint16.
+            Otherwise it gives their upper 8 of 16 bits, and is refused if those are all but black.
+
     Raises:
         InputError: The file cannot be read. The message names it, the cause and the cure.
     """
+    data = files.read(path)
     try:
         with tf.device("CPU"):
-            return decode(files.read(path)).numpy()
+            if not is_deep(data):
+                return decode(data).numpy()
+            picture = decode_deep(data).numpy()
     except tf.errors.InvalidArgumentError as error:
         raise _refusal(path, error) from None
+    if not (deep or Scale().accepts(picture[None])[0]):
+        raise InputError(f"{path}: 8 bits would leave it almost black. Read it with deep=True.")
+    return picture if deep else np.asarray(Scale().levels(picture[None])[0])
+
+
+def with_values(data: Tensor, function: Callable[[Tensor], Any]) -> Any:
+    """In a graph, `function` of a file's own values (H, W, 3), which are uint8 or uint16."""
+    return tf.cond(
+        is_deep(data), lambda: function(decode_deep(data)), lambda: function(decode(data))
+    )
+
+
+def levels_of(data: Tensor, scale: Scale) -> Tensor:
+    """In a graph, a file's whole picture as uint8 levels (H, W, 3)."""
+    return with_values(data, lambda values: checked_levels(values[None], scale)[0])
+
+
+def checked_levels(images: Tensor, scale: Scale) -> Tensor:
+    """In a graph, the levels of pictures (B, H, W, C). It fails if the scale does not take them."""
+    if not scale.keeps(images.dtype.name):
+        images = require(tf.reduce_all(scale.accepts(images)), scale.refusal, images)
+    return scale.levels(images)
 
 
 def stream_views(
@@ -62,15 +96,18 @@ def stream_views(
 
 
 @functools.cache
-def viewer(view: View) -> Callable[[Tensor], Tensor]:
-    """A graph from files' bytes (B,), of any mix of sizes, to views (B, *view.shape)."""
+def viewer(view: View, serving: bool = False) -> Callable[[Tensor], Tensor]:
+    """A graph from files' bytes (B,), of any mix of sizes, to views (B, *view.shape).
+
+    For `serving`, it refuses the files that would take too much of a server's memory.
+    """
+
+    def look_at(data: Tensor) -> Tensor:
+        return view.framed(levels_of(servable(data) if serving else data, view.scale)[None])[0]
 
     def look(image_bytes: Tensor) -> Tensor:
-        return tf.map_fn(
-            lambda data: view.of(decode(data)[None])[0],
-            image_bytes,
-            fn_output_signature=tf.TensorSpec(view.shape, tf.uint8),
-        )
+        views = tf.TensorSpec(view.shape, tf.uint8)
+        return tf.map_fn(look_at, image_bytes, fn_output_signature=views)
 
     return tf.function(look, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
 
@@ -121,5 +158,5 @@ def _viewed(
 
 def _refusal(path: str | Path, error: tf.errors.InvalidArgumentError) -> InputError:
     """Our own checks give their reason. What a decoder turns down after them is damaged."""
-    reasons = [r for r in (refusals.TOO_LARGE, refusals.NO_PICTURE) if r in error.message]
-    return InputError(f"{path}: {reasons[0] if reasons else refusals.DAMAGED}")
+    reason = re.search(r"assertion failed: \[(.*)\]", error.message)
+    return InputError(f"{path}: {reason[1] if reason else refusals.DAMAGED}")

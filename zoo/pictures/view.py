@@ -5,6 +5,7 @@ import dataclasses
 import keras
 from keras import ops
 
+from zoo.pictures.scale import Scale, to_pixels
 from zoo.types import Tensor
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -12,24 +13,33 @@ _LUMA = (0.299, 0.587, 0.114)
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """The largest central box of this shape, scaled by `crop_fraction`, and resized."""
+    """The largest central box of this shape, scaled by `crop_fraction`, and resized.
+
+    With `stretch`, the box has the picture's own shape instead, so that its sides are not lost.
+    """
 
     height: int
     width: int
     channels: int
     crop_fraction: float = 1.0
+    stretch: bool = False
+    scale: Scale = Scale()
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
     def keeps(self, shape: tuple[int | None, ...]) -> bool:
-        """Whether a picture of this shape is its own view."""
+        """Whether levels of this shape are their own view."""
         return tuple(shape) == self.shape and self.crop_fraction == 1
 
     def of(self, images: Tensor) -> Tensor:
-        """Pixels (B, H, W, 1 or 3) from 0 to 255, as uint8 (B, height, width, channels)."""
-        if self.keeps(images.shape[1:]) and ops.dtype(images) == "uint8":
+        """Pictures (B, H, W, 1 or 3) on the `scale`, as uint8 (B, height, width, channels)."""
+        return self.framed(self.scale.levels(images))
+
+    def framed(self, images: Tensor) -> Tensor:
+        """`of` for uint8 levels, to which the scale has been applied already."""
+        if self.keeps(images.shape[1:]):
             return images
         pixels = to_channels(to_pixels(self._resized(images)), self.channels)
         return ops.reshape(pixels, (-1, *self.shape))
@@ -55,16 +65,16 @@ class View:
     def _kept(self, side: Tensor, other: Tensor, target: int, other_target: int) -> Tensor:
         """The box's length along `side`: a Python number where the shape is static."""
         if isinstance(side, int) and isinstance(other, int):
-            longest = min(side, other * target / other_target)
+            longest = side if self.stretch else min(side, other * target / other_target)
             return max(1, int(longest * self.crop_fraction + 0.5))
         side, other = ops.cast(side, "float64"), ops.cast(other, "float64")
-        longest = ops.minimum(side, other * target / other_target)
+        longest = side if self.stretch else ops.minimum(side, other * target / other_target)
         return ops.maximum(1, ops.cast(longest * self.crop_fraction + 0.5, "int32"))
 
 
 def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """An antialiased resize to float32."""
-    if keras.backend.backend() == "tensorflow" and ops.dtype(images) == "uint8":
+    """An antialiased resize from uint8 to float32."""
+    if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         # The same numbers without a float copy, which for a photo costs as much as decoding it.
@@ -79,8 +89,3 @@ def to_channels(images: Tensor, channels: int) -> Tensor:
     weights = ops.ones(3, "float32") if channels == 3 else ops.array(_LUMA, "float32")
     weighted = ops.cast(images, "float32") * weights
     return to_pixels(weighted if channels == 3 else ops.sum(weighted, axis=-1, keepdims=True))
-
-
-def to_pixels(images: Tensor) -> Tensor:
-    """Round floats to uint8."""
-    return ops.cast(ops.clip(images + 0.5, 0, 255), "uint8")

@@ -1,0 +1,150 @@
+"""Test and validation splits that hold nothing a model trains on, or has trained on before.
+
+Pictures are told apart by their fingerprints, so names, order and formats play no part, and
+copies of a picture always share a side.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from export.cli import console
+from trainers.data.splits import Data, Split, digest, ranks
+from trainers.settings import DataSettings
+from zoo import InputError
+from zoo.phrases import some
+
+TEST_SHARE, MOST_TESTED = 0.2, 10_000
+NOTHING = np.empty(0, np.int64)
+
+
+def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> Data:
+    """Keep decoded splits apart, hold out those that are missing, and apply `--max_examples`.
+
+    `seen` has the fingerprints of the pictures that a base or a probed model has trained on.
+    """
+    columns = (each for s in data.splits().values() for each in (s.contents, s.labels))
+    data = dataclasses.replace(data, identity=digest(data.class_names, *columns))
+    train, validation, test = data.train, data.validation, data.test
+    if test is None:
+        validation, test = None, validation
+    if not settings.validation_fraction:
+        validation = None
+    if test:
+        train, test = _separated(train, test, "test", seen)
+    if validation:
+        train, validation = _separated(train, validation, "validation", seen)
+    if validation and test and (twice := np.isin(validation.contents, test.contents)).any():
+        console.say(f"{twice.sum():,} validation pictures are test pictures too, and only test.")
+        validation = validation.take(~twice)
+    # Where copies disagree about the class, neither label can be scored.
+    barred = np.union1d(seen, _disputed(train, data.class_names))
+    if len(np.unique(train.labels)) > 1:
+        train, test = _every_class_tested(train, test, barred, settings, data.class_names)
+    if settings.needs_labels and not test and not np.isin(train.contents, seen).any():
+        raise InputError(
+            f"{settings.dataset} has one distinct picture a class, so none to test on."
+        )
+    if settings.validation_fraction and not validation:
+        chosen = _validation_side(train, settings.validation_fraction, settings.seed, barred)
+        train, validation = train.take(~chosen), train.take(chosen)
+    splits = {"train": train, "validation": validation, "test": test}
+    return data.with_splits(splits).limited(settings.max_examples, settings.seed)
+
+
+def test_side(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.ndarray:
+    """Whether each example is tested: about `share` of each class, and never a `barred` picture.
+
+    A picture is tested if its fingerprint lies in the lowest `share` of all possible ones, which
+    no other picture can change. Only where chance gives a class under half its due, or over one
+    and a half times it, do the nearest pictures cross. A class of two or more is on both sides.
+    """
+    pictures, first = np.unique(split.contents.view(np.uint64), return_index=True)
+    order = np.argsort(split.labels[first], kind="stable")
+    pictures, labels = pictures[order], split.labels[first][order]
+    low, free = pictures < share * 2.0**64, ~np.isin(pictures.view(np.int64), barred)
+    sizes, lucky, lost = (np.bincount(labels, each) for each in (None, low & free, low & ~free))
+    due = share * sizes
+    fewest = np.maximum(1, np.where(lost, np.rint(due), due // 2))
+    counts = np.minimum(np.clip(lucky, fewest, np.ceil(1.5 * due)), sizes - 1)
+    chosen = pictures[free][ranks(labels[free])[0] < counts[labels[free]]]
+    return np.isin(split.contents, chosen.view(np.int64))
+
+
+def _validation_side(split: Split, share: float, seed: int, barred: np.ndarray) -> np.ndarray:
+    """A seeded `share` of the distinct pictures, in the classes' proportions."""
+    distinct = split.take(np.sort(np.unique(split.contents, return_index=True)[1]))
+    spare = distinct.contents[distinct.ranking(seed)[len(np.unique(distinct.labels)) :]]
+    spare = spare[~np.isin(spare, barred)]
+    return np.isin(split.contents, spare[-max(1, round(share * len(distinct))) :])
+
+
+def _separated(train: Split, held: Split, name: str, seen: np.ndarray) -> tuple[Split, Split]:
+    """The training split and one of the user's others, with no picture on both sides.
+
+    A shared picture leaves the training split, which keeps a published test split whole. Where
+    that would cost a class most of its training pictures, it leaves the other split instead.
+    """
+    if (known := np.isin(held.contents, seen)).any():
+        console.say(
+            f"The model has already trained on {known.sum():,} of the {len(held):,} {name} "
+            "pictures, so they are not scored."
+        )
+        held = held.take(~known)
+    shared = np.isin(train.contents, held.contents)
+    if not shared.any():
+        return train, held
+    mostly = np.bincount(train.labels, shared) > np.bincount(train.labels) / 2
+    unscored = np.isin(held.contents, train.contents[mostly[train.labels]])
+    count, rest = np.isin(held.contents, train.contents).sum(), held.take(~unscored)
+    outcomes = {"left out of training": count - unscored.sum(), "not scored": unscored.sum()}
+    console.say(
+        f"{count:,} of the {len(held):,} {name} pictures are among the training pictures too: "
+        + " and ".join(f"{n:,} {'is' if n == 1 else 'are'} {o}" for o, n in outcomes.items() if n)
+        + "."
+    )
+    return train.take(~np.isin(train.contents, rest.contents)), rest
+
+
+def _disputed(split: Split, class_names: list[str]) -> np.ndarray:
+    """The pictures that are in more than one class."""
+    order = np.lexsort((split.labels, split.contents))
+    clashes = np.flatnonzero(
+        (np.diff(split.contents[order]) == 0) & (np.diff(split.labels[order]) > 0)
+    )
+    pictures = np.unique(split.contents[order[clashes]])
+    if len(pictures):
+        one, other = (
+            f"{split.reader.name(split.rows[n])} ({class_names[split.labels[n]]})"
+            for n in order[clashes[0] :][:2]
+        )
+        console.say(
+            f"Pictures in more than one class: {len(pictures):,}, such as {one} and {other}. "
+            "They are trained on, and not scored."
+        )
+    return pictures
+
+
+def _every_class_tested(
+    train: Split, test: Split | None, barred: np.ndarray, settings: DataSettings, names: list[str]
+) -> tuple[Split, Split | None]:
+    """Hold out training pictures of the classes that the test split lacks."""
+    most = min(len(test), MOST_TESTED) if test else MOST_TESTED
+    chosen = test_side(train, min(TEST_SHARE, most / len(train)), barred)
+    if test:
+        chosen &= ~np.isin(train.labels, test.labels)
+    more = train.take(chosen)
+    if not more:
+        return train, test
+    if not test:
+        console.say(f"{settings.dataset} has no test split: holding out {len(more):,} pictures.")
+        return train.take(~chosen), more
+    test, more = test.stored(), more.stored()
+    if not (reader := test.reader.joined(test.rows, more.reader, more.rows)):
+        return train, test
+    lacking = [names[label] for label in np.unique(more.labels)]
+    console.say(
+        f"The test split lacks {some(lacking)}: holding out {len(more):,} training pictures for it."
+    )
+    labels, contents = np.append(test.labels, more.labels), np.append(test.contents, more.contents)
+    return train.take(~chosen), Split(reader, np.arange(len(labels)), labels, None, contents)

@@ -1,0 +1,123 @@
+"""Which pictures a stack has trained on, so that no later score is taken on them."""
+
+import contextlib
+import dataclasses
+import io
+from pathlib import Path
+
+import numpy as np
+
+import zoo
+from export.cli import console
+from trainers import settings as flags
+from trainers.data import decoding, format_1, holdout
+from trainers.data.splits import Data
+from trainers.loop.run_directory import RunDirectory
+from trainers.settings import DataSettings, LayerwiseSettings
+from zoo import InputError, Stack
+from zoo.pictures.scale import Scale
+
+_TRAINERS = (
+    flags.GreedySettings,
+    flags.BeliefSettings,
+    flags.ConstrainedSettings,
+    flags.InpaintSettings,
+)
+ANY_16_BITS = Scale((0.0,), (65535.0,), "both")
+"""What format 1 made of every file."""
+
+
+def stored_settings(model: str) -> LayerwiseSettings | None:
+    """The flags of the run that `--model` or `--base` names, if it names one."""
+    run = _run_of(model)
+    kinds = {kind.trainer: kind for kind in _TRAINERS}
+    return run.stored(kinds[run.origin["trainer"]]) if run else None
+
+
+def trained_on(model: str, stack: Stack, settings: DataSettings, source: Data) -> np.ndarray:
+    """The fingerprints of the pictures that a stack has trained on.
+
+    A stack of format 1 has no record of them, so they are found again from its run's data.
+
+    Args:
+        model: What the stack was loaded from.
+        stack: The stack.
+        settings: The flags of the data set that it is about to be scored on.
+        source: That data set, undivided.
+    """
+    if stack.trained_on is not None:
+        return stack.trained_on
+    if (found := _recovered(model, settings.dataset)) is not None:
+        return found
+    if len(source.splits()) > 1:
+        return holdout.NOTHING
+    if _run_of(model) and set(stack.class_names) & set(source.class_names):
+        raise InputError(
+            f"{model} has no record of its training pictures, and its data has changed or gone, "
+            f"so a test split of {settings.dataset} could hold some of them. Restore that data, or "
+            "put pictures that it has not seen in a test/ folder."
+        )
+    console.say(
+        f"{model} has no record of its training pictures. Those that format 1 would train on in "
+        f"{settings.dataset} are kept out of the test split."
+    )
+    whole = dataclasses.replace(settings, classes=None, max_examples=None, validation_fraction=0)
+    with contextlib.suppress(InputError):
+        return _fingerprints(format_1.open_data(whole))
+    return holdout.NOTHING
+
+
+def _run_of(model: str) -> RunDirectory | None:
+    path = Path(model).expanduser()
+    path = path.parent if path.name == zoo.storage.STACK_FILE else path
+    if model in zoo.presets() or not (path / "run.json").is_file():
+        return None
+    run = RunDirectory(path, writer=False)
+    run.read()
+    return run
+
+
+def _recovered(model: str, moved_to: str) -> np.ndarray | None:
+    """The training pictures of a run of format 1 and of its bases, if its data can be found."""
+    run, stored = _run_of(model), stored_settings(model)
+    if not (run and stored):
+        return None
+    last_begun = (run.path / "run.json").stat().st_mtime
+    for dataset, before in (
+        (stored.dataset, np.inf),
+        (stored.dataset, last_begun),
+        (moved_to, np.inf),
+    ):
+        with contextlib.suppress(InputError, OSError):
+            if not Path(stored.dataset).is_absolute() and stored.dataset != "sample":
+                dataset = _if_prepared(stored)
+            data = format_1.open_data(dataclasses.replace(stored, dataset=dataset), before)
+            if data.identity == run.origin["dataset"]:
+                return np.union1d(_fingerprints(data), of_base(stored, moved_to))
+    return None
+
+
+def of_base(settings: LayerwiseSettings, moved_to: str) -> np.ndarray:
+    """What the base of a run of format 1 has trained on, as far as that can be known."""
+    found = None
+    with contextlib.suppress(InputError):
+        found = zoo.load(settings.base).trained_on if settings.base else None
+    if found is None and settings.base:
+        found = _recovered(settings.base, moved_to)
+    return holdout.NOTHING if found is None else found
+
+
+def _if_prepared(settings: DataSettings) -> str:
+    """The name of a TFDS data set, unless opening it would start a download."""
+    from trainers.data.tfds import is_prepared
+
+    if not is_prepared(settings):
+        raise InputError(f"{settings.dataset} is no longer prepared.")
+    return settings.dataset
+
+
+def _fingerprints(data: Data) -> np.ndarray:
+    # Its unreadable files were named when it trained.
+    with contextlib.redirect_stdout(io.StringIO()):
+        alone = data.with_splits({"train": data.train})
+        return np.unique(decoding.fingerprinted(alone, ANY_16_BITS).train.contents)
