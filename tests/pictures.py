@@ -12,6 +12,7 @@ from tests.helpers import encode
 PIXELS = np.random.default_rng(0).integers(0, 256, (37, 50, 4), np.uint8)
 RGB = PIXELS[..., :3]
 HEIGHT, WIDTH = RGB.shape[:2]
+XMP_KEY, HEX_KEY = b"XML:com.adobe.xmp", b"Raw profile type exif"
 HAS_AVIF = "avif" in features.get_supported_modules()
 
 
@@ -45,6 +46,29 @@ def patched(data, at, layout, *values):
 def png_chunk(name, contents):
     check = zlib.crc32(name + contents)
     return struct.pack(">I", len(contents)) + name + contents + struct.pack(">I", check)
+
+
+def xmp(orientation):
+    return b'<rdf:Description a="\xc3\xa9"\n tiff:Orientation="%d"/>' % orientation
+
+
+def hex_profile(orientation):
+    """EXIF as ImageMagick keeps it in a PNG's text."""
+    block = tags(orientation).tobytes()
+    return b"\nexif\n%8d\n%s\n" % (len(block), block.hex("\n", -36).encode())
+
+
+def text_chunk(kind, keyword, text):
+    """A tEXt, zTXt or iTXt chunk, or a "packed iTXt"."""
+    fields = {"tEXt": b"", "zTXt": b"\0", "iTXt": b"\0\0en\0\0", "packed iTXt": b"\1\0\0key\0"}
+    text = zlib.compress(text) if kind in ("zTXt", "packed iTXt") else text
+    return png_chunk(kind[-4:].encode(), keyword + b"\0" + fields[kind] + text)
+
+
+def png_with(*chunks, last=False):
+    """A PNG with these chunks before its pixels, or after them."""
+    data, at = encode(RGB), -12 if last else 33
+    return data[:at] + b"".join(chunks) + data[at:]
 
 
 def deep_png(pixels):
@@ -115,6 +139,9 @@ def _samples():
         **{f"WEBP lossless {m}": encode(PIXELS, "WEBP", m, lossless=True) for m in ("RGB", "RGBA")},
         **{f"{kind} animated": encode(PIXELS, kind, **more) for kind in ("PNG", "WEBP", "GIF")},
         **{f"{kind} turned": encode(RGB, kind, exif=tags(6)) for kind in ("JPEG", "PNG", "WEBP")},
+        **{f"{kind} turned by XMP": encode(RGB, kind, xmp=xmp(8)) for kind in ("JPEG", "WEBP")},
+        "PNG turned by XMP": png_with(text_chunk("iTXt", XMP_KEY, xmp(5))),
+        "PNG turned by text": png_with(text_chunk("zTXt", HEX_KEY, hex_profile(6))),
         "GIF": saved(few, "GIF", interlace=False),
         "GIF transparent": saved(few, "GIF", transparency=3, comment=b"x" * 600, loop=0),
         "GIF local palette": saved(few, "GIF", transparency=3, include_color_table=True),
@@ -137,6 +164,7 @@ def _samples():
         "TIFF palette": saved(few, "TIFF", compression="tiff_lzw"),
         "TIFF 16-bit": encode(deep[..., :1], "TIFF"),
         "TIFF 16-bit big-endian": encode(deep[..., :1].astype(">u2"), "TIFF"),
+        "TIFF turned by XMP": encode(RGB, "TIFF", tiffinfo={700: xmp(6)}),
         "TIFF big": encode(RGB, "TIFF", big_tiff=True),
         **{kind: encode(RGB, kind) for kind in ("PPM", "JPEG2000", "TGA", "PCX", "QOI", "SGI")},
         **{f"{kind} alpha": encode(PIXELS, kind) for kind in ("JPEG2000", "TGA", "DDS", "ICO")},

@@ -47,7 +47,9 @@ def test_serving_says_why_it_refuses_a_file_and_goes_on(version):
     cases += [(data, "not a JPEG, PNG, WebP, GIF or BMP") for data in (b"", b"B", b"some text")]
     for kind in ("JPEG", "PNG", "WEBP", "GIF", "GIF frame", "BMP"):
         whole = helpers.encode(pictures.RGB, kind.split()[0])
-        cases.append((pictures.declaring(kind, 16_000, 16_000), "more than 250,000,000 pixels"))
+        cases.append(
+            (pictures.declaring(kind, 16_000, 16_000), "than a server decodes|250,000,000")
+        )
         cases.append((whole[: len(whole) * 3 // 4], "Invalid (JPEG|PNG|GIF)|WebP|Input size"))
     good = pictures.SERVED["PNG RGB"]
     with served(version) as call:

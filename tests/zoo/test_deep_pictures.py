@@ -12,7 +12,6 @@ from zoo.pictures import tiff as tiff_reader
 
 DEEP = np.random.default_rng(1).integers(0, 2**16, pictures.PIXELS.shape, np.uint16)
 GREY, COLOUR = DEEP[..., :1], DEEP[..., :3]
-XMP = b'<rdf:Description tiff:Orientation="6"/>'
 
 
 @pytest.fixture
@@ -96,7 +95,9 @@ def test_packed_samples_keep_their_values(bits, channels, read):
     assert_same(read(tiff(values, bits=bits)), values)
 
 
-@pytest.mark.parametrize("tags", [{274: [6]}, {700: XMP}, {274: [6], 700: XMP.replace(b"6", b"3")}])
+@pytest.mark.parametrize(
+    "tags", [{274: [6]}, {700: pictures.xmp(6)}, {274: [6], 700: pictures.xmp(3)}]
+)
 def test_a_deep_tiff_is_turned_upright(tags, read):
     assert_same(read(tiff(COLOUR, more=tags)), np.rot90(COLOUR, -1))
 

@@ -15,6 +15,12 @@ def piece(data: Tensor, at: Tensor, count: Tensor) -> Tensor:
     return tf.strings.substr(data, at, tf.zeros_like(at) + count)
 
 
+def contains(data: Tensor, sought: bytes | str, times: int = 1) -> Tensor:
+    """Whether some bytes occur in a file at least this often."""
+    pieces = tf.raw_ops.StringSplitV2(input=tf.reshape(data, [1]), sep=sought, maxsplit=times)
+    return tf.size(pieces.values) > times
+
+
 def unpack(layout: str, data: Tensor, at: Tensor = None, little: Tensor = False) -> list[Tensor]:
     """As `struct.unpack_from` with the codes B, H, I and x: an int64 for each field.
 

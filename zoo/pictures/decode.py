@@ -2,8 +2,10 @@
 
 import tensorflow as tf
 
-from zoo.pictures import bmp, exif, gif, header, refusals
-from zoo.pictures.binary import piece, require, unpack
+from zoo.pictures import bmp, exif, gif, header, metadata, refusals
+from zoo.pictures.binary import contains, piece, require, unpack
+from zoo.pictures.header import is_deep as is_deep
+from zoo.pictures.serving_limit import servable as servable
 from zoo.types import Tensor
 
 _FILE = tf.TensorSpec((), tf.string)
@@ -14,6 +16,7 @@ _LARGEST_WHOLE_JPEG = 130_000_000
 # Viewers take all CMYK to be inverted, and TensorFlow only after this marker. A file's own
 # marker comes later, and overrides it.
 _ADOBE_START = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\0\0\0\0\0"
+_PNG_WITH_ALPHA = 4  # The first such colour type.
 
 
 @tf.function(input_signature=[_FILE], autograph=False)
@@ -26,36 +29,18 @@ def decode(data: Tensor) -> Tensor:
 
     def is_plain() -> Tensor:
         _, huge, cmyk = _jpeg_header(data)
-        return ~(huge | cmyk | exif.may_be_in(data, kind=0))
+        return ~(huge | cmyk | metadata.may_be_in_jpeg(data))
 
     plain = tf.cond(tf.io.is_jpeg(data), is_plain, lambda: tf.constant(False))
     picture = tf.cond(plain, lambda: _jpeg_pixels(data), lambda: _any_picture(data))
     return tf.ensure_shape(picture, (None, None, 3))
 
 
-def is_deep(data: Tensor) -> Tensor:
-    """Whether a file is a PNG with 16 bits a sample, as `files.read` gives every deep picture."""
-    start = tf.io.decode_raw(tf.strings.substr(data, 0, 25), tf.uint8, fixed_length=25)
-    return tf.reduce_all(tf.gather(start, [0, 1, 2, 3, 24]) == list(b"\x89PNG\x10"))
-
-
 @tf.function(input_signature=[_FILE], autograph=False, experimental_attributes={"_noinline": True})
 def decode_deep(data: Tensor) -> Tensor:
     """A 16-bit PNG's own samples as upright uint16 (H, W, 3), with transparency on white."""
-    picture = tf.io.decode_png(header.within_limit(data, header.png_size(data)), 4, tf.uint16)
-    colour, alpha = tf.split(picture, [3, 1], -1)
-
-    def blend() -> Tensor:
-        ink = tf.cast(65535 - colour, tf.uint32) * tf.cast(alpha, tf.uint32)
-        return 65535 - tf.cast(tf.truncatediv(ink + 32767, 65535), tf.uint16)
-
-    picture = tf.cond(tf.reduce_min(alpha) == 65535, lambda: colour, blend)
-    return tf.ensure_shape(exif.upright(picture, exif.orientation(data)), (None, None, 3))
-
-
-def servable(data: Tensor) -> Tensor:
-    """`data`, once its header shows that a server can afford to decode it."""
-    return tf.identity(data)
+    picture = exif.upright(_png(data, tf.uint16), exif.orientation(data))
+    return tf.ensure_shape(picture, (None, None, 3))
 
 
 def plain_jpeg_size(data: Tensor) -> Tensor:
@@ -115,11 +100,17 @@ def _jpeg(data: Tensor) -> Tensor:
     return tf.cond(huge, lambda: _jpeg_pixels(marked, 2), lambda: _jpeg_pixels(marked))
 
 
-def _png(data: Tensor) -> Tensor:
-    picture = tf.io.decode_png(header.within_limit(data, header.png_size(data)), 4)
-    # Where the file has no alpha, TensorFlow fills in the largest value of its bit depth.
-    (depth,) = unpack("24xB", data)
-    return _on_white(picture, tf.cast(2 ** tf.minimum(depth, 8) - 1, tf.uint8))
+def _png(data: Tensor, dtype: tf.DType = tf.uint8) -> Tensor:
+    data = header.within_limit(data, header.png_size(data))
+    depth, colour_type = unpack("24xBB", data)
+
+    def with_alpha() -> Tensor:
+        # Where the file has no alpha, TensorFlow fills in the largest value of its bit depth.
+        opaque = tf.cast(2 ** tf.minimum(depth, 8 * dtype.size) - 1, dtype)
+        return _on_white(tf.io.decode_png(data, 4, dtype), opaque)
+
+    may_have_alpha = (colour_type >= _PNG_WITH_ALPHA) | contains(data, b"tRNS")
+    return tf.cond(may_have_alpha, with_alpha, lambda: tf.io.decode_png(data, 3, dtype))
 
 
 def _webp(data: Tensor) -> Tensor:
@@ -128,14 +119,13 @@ def _webp(data: Tensor) -> Tensor:
     return _on_white(tf.raw_ops.DecodeImage(contents=data, expand_animations=False), 255)
 
 
-@tf.function(
-    input_signature=[tf.TensorSpec(None, tf.uint8), tf.TensorSpec((), tf.uint8)], autograph=False
-)
 def _on_white(picture: Tensor, opaque: Tensor) -> Tensor:
+    """A picture (H, W, 3 or 4) of uint8 or uint16 without its alpha."""
+    white, wide = picture.dtype.max, tf.uint16 if picture.dtype == tf.uint8 else tf.uint32
     colour, alpha = tf.split(picture, [3, -1], -1)
 
     def blend() -> Tensor:
-        ink = tf.cast(255 - colour, tf.uint16) * tf.cast(alpha, tf.uint16)
-        return 255 - tf.cast(tf.truncatediv(ink + 127, 255), tf.uint8)
+        ink = tf.cast(white - colour, wide) * tf.cast(alpha, wide)
+        return white - tf.cast(tf.truncatediv(ink + white // 2, white), picture.dtype)
 
     return tf.cond(tf.reduce_all(alpha == opaque), lambda: colour, blend)

@@ -1,44 +1,32 @@
-"""The EXIF orientation of a JPEG, PNG or WebP, read in the graph, which has no op for it."""
+"""The orientation of a JPEG, PNG or WebP, read in the graph, which has no op for it.
 
-from collections.abc import Callable
+It is Pillow's: the EXIF tag, and where there is none, the XMP property.
+"""
 
 import tensorflow as tf
 
-from zoo.pictures import header
-from zoo.pictures.binary import piece, unpack, walk
+from zoo.pictures import metadata
+from zoo.pictures.binary import contains, unpack
 from zoo.types import Tensor
 
-_NAMES = [b"Exif\0\0", b"eXIf", b"EXIF"]  # In the order of `header.kind`.
-_APP1, _START_OF_SCAN, _FILL = 0xFFE1, 0xFFDA, 0xFFFF
-_ORIENTATION, _LONG = 0x0112, 4
+_BYTES = tf.TensorSpec((), tf.string)
+_TAG, _PROPERTY = 0x0112, "tiff:Orientation"
 _ENTRY_BYTES = 12
-
-Part = tuple[Tensor, Tensor, Tensor, Tensor]
-"""Of a segment or chunk: whether it is EXIF, its contents' offset and length, and the next one."""
-
-
-def may_be_in(data: Tensor, kind: Tensor) -> Tensor:
-    """False for nearly all files without EXIF, by a search that is quicker than a walk."""
-    name = tf.gather(_NAMES, tf.minimum(kind, len(_NAMES) - 1))
-    parts = tf.raw_ops.StringSplitV2(input=tf.reshape(data, [1]), sep=name, maxsplit=1).values
-    return tf.size(parts) > 1
+_ABSENT = -1
+_NEARLY_A_SEGMENT = 60_000  # EXIF goes on in a further segment only when it has filled one.
+# The bytes in a value of each TIFF type, for those that are integers or fractions.
+_WIDTHS = [0, 0, 0, 2, 4, 8, 0, 0, 2, 4, 8, 0]
 
 
-@tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
+@tf.function(input_signature=[_BYTES], autograph=False)
 def orientation(data: Tensor) -> Tensor:
-    """The tag's value from 1 to 8; 1, upright, where it is absent or malformed."""
+    """A value from 1 to 8; 1, upright, where it is absent or malformed."""
 
     def look_up() -> Tensor:
-        blocks = [
-            lambda: _block(data, 2, _jpeg_segment),
-            lambda: _block(data, 8, _png_chunk),
-            lambda: _block(data, 12, _webp_chunk),
-            lambda: tf.constant(b""),
-        ]
-        return _tag(tf.switch_case(kind, blocks))
+        value = tf.cond(tf.io.is_jpeg(data), lambda: _in_jpeg(data), lambda: _anywhere(data))
+        return tf.where((value >= 1) & (value <= 8), value, 1)
 
-    kind = header.kind(data)
-    return tf.cond(may_be_in(data, kind), look_up, lambda: tf.constant(1))
+    return tf.cond(metadata.may_be_in(data), look_up, lambda: tf.constant(1))
 
 
 def upright(picture: Tensor, orientation: Tensor) -> Tensor:
@@ -52,35 +40,33 @@ def upright(picture: Tensor, orientation: Tensor) -> Tensor:
     return tf.cond(orientation == 1, lambda: picture, turn)
 
 
-def _block(data: Tensor, first: int, read: Callable[[Tensor, Tensor], Part]) -> Tensor:
-    """The contents of the first part that is EXIF, or no bytes."""
-    end = tf.cast(tf.strings.length(data), tf.int64)
-    found, start, length, _ = walk(
-        lambda found, start, length, at: ~found & (at < end),
-        lambda found, start, length, at: read(data, at),
-        (False, end, end, tf.constant(first, tf.int64)),
-    )
-    return piece(data, tf.where(found, start, end), length)
+# Inlined, every node of these functions would cost time to the files that never reach them.
+_apart = tf.function(
+    input_signature=[_BYTES], autograph=False, experimental_attributes={"_noinline": True}
+)
 
 
-def _jpeg_segment(data: Tensor, at: Tensor) -> Part:
-    marker, length, name = unpack("HHI", data, at)
-    following = tf.where(marker == _FILL, at + 1, at + 2 + length)
-    is_last = (marker == _START_OF_SCAN) | (marker < 0xFF00)
-    is_exif = (marker == _APP1) & (name == int.from_bytes(b"Exif")) & (length > 2)
-    return is_exif, at + 4, length - 2, tf.where(is_last, tf.constant(2**62), following)
+@_apart
+def _in_jpeg(data: Tensor) -> Tensor:
+    """Walking all segments takes as long as decoding a small photo, so it needs a reason."""
+    first = metadata.first_jpeg_exif(data)
+    value = _tag(first)
+
+    def further() -> Tensor:
+        more = (tf.strings.length(first) > _NEARLY_A_SEGMENT) | contains(data, _PROPERTY)
+        return tf.cond(more, lambda: _anywhere(data), lambda: value)
+
+    return tf.cond(value == _ABSENT, further, lambda: value)
 
 
-def _png_chunk(data: Tensor, at: Tensor) -> Part:
-    length, name = unpack("II", data, at)
-    return name == int.from_bytes(b"eXIf"), at + 8, length, at + 12 + length
+@_apart
+def _anywhere(data: Tensor) -> Tensor:
+    exif, xmp = metadata.blocks(data)
+    value = _tag(exif)
+    return tf.where(value == _ABSENT, _property(xmp), value)
 
 
-def _webp_chunk(data: Tensor, at: Tensor) -> Part:
-    name, length = unpack("II", data, at, little=True)
-    return name == int.from_bytes(b"EXIF", "little"), at + 8, length, at + 8 + length + length % 2
-
-
+@tf.function(input_signature=[_BYTES], autograph=False)
 def _tag(block: Tensor) -> Tensor:
     """Look the orientation up in the first directory of EXIF's TIFF structure."""
     # A JPEG's block has this prefix, and programs that convert JPEGs often keep it.
@@ -89,7 +75,27 @@ def _tag(block: Tensor) -> Tensor:
     (directory,) = unpack("4xI", tiff, little=little)
     (count,) = unpack("H", tiff, directory, little)
     entries = directory + 2 + _ENTRY_BYTES * tf.range(count)
-    tags, types, first, second = unpack("HH4xHH", tiff, entries, little)
-    values = tf.where((types == _LONG) & ~little, second, first)
-    values = tf.cast(values, tf.int32) * tf.cast((tags == _ORIENTATION) & (values <= 8), tf.int32)
-    return tf.maximum(1, tf.reduce_max(values))
+    (tags,) = unpack("H", tiff, entries, little)
+    matches = tags == _TAG
+
+    def value() -> Tensor:
+        entry = tf.gather(entries, tf.argmax(matches))
+        kind, count, offset = unpack("2xHII", tiff, entry, little)
+        width = tf.gather(tf.constant(_WIDTHS, tf.int64), tf.minimum(kind, len(_WIDTHS) - 1))
+        at = tf.where(width * count > 4, offset, entry + 8)
+        (short,) = unpack("H", tiff, at, little)
+        long, divisor = unpack("II", tiff, at, little)
+        whole = long // tf.maximum(divisor, 1)
+        choices = tf.stack([short, long, whole * tf.cast(whole * divisor == long, tf.int64)])
+        chosen = tf.reduce_sum(choices * tf.cast(width == [2, 4, 8], tf.int64))
+        return tf.cast(tf.minimum(chosen, 9), tf.int32)
+
+    return tf.cond(tf.reduce_any(matches), value, lambda: tf.constant(_ABSENT))
+
+
+def _property(xmp: Tensor) -> Tensor:
+    """The digit of the first attribute or element that gives the orientation, or else 0."""
+    pattern = rf'^\C*?{_PROPERTY}(?:="|>)([0-9])\C*'
+    marked = xmp + f"{_PROPERTY}>0"
+    digit = tf.strings.regex_replace(marked, pattern, r"\1", replace_global=False)
+    return tf.strings.to_number(digit, tf.int32)

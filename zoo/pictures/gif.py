@@ -17,12 +17,9 @@ _OPAQUE = 256  # As a transparent colour, it lies just past the largest palette.
 
 def decode(data: Tensor) -> Tensor:
     """The picture as uint8 (H, W, 3)."""
-    (flags,) = unpack("10xB", data)
-    shared = _palette_bytes(flags)
-    at, transparent = _first_frame(data, _SCREEN_BYTES + shared)
+    shared, at, transparent, canvas = _layout(data)
     marker, left, top, width, height, flags = unpack("BHHHHB", data, at, little=True)
     corner, extent = tf.stack([top, left]), tf.stack([height, width])
-    canvas = tf.maximum(header.gif_size(data), corner + extent)
     data = header.within_limit(require(marker == _FRAME, refusals.DAMAGED, data), canvas)
 
     own = _palette_bytes(flags)
@@ -36,6 +33,22 @@ def decode(data: Tensor) -> Tensor:
     frame = tf.raw_ops.DecodeImage(contents=tf.strings.join(parts), expand_animations=False)
     margins = tf.pad(tf.stack([corner, canvas - corner - extent], 1), [[0, 1], [0, 0]])
     return tf.pad(frame, margins, constant_values=255)
+
+
+def size(data: Tensor) -> Tensor:
+    """The height and width that `decode` gives: the canvas, grown to hold the first frame."""
+    return _layout(data)[-1]
+
+
+@tf.function(input_signature=[tf.TensorSpec((), tf.string)], autograph=False)
+def _layout(data: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The shared palette's length, the first frame's offset and transparent colour, and `size`."""
+    (flags,) = unpack("10xB", data)
+    shared = _palette_bytes(flags)
+    at, transparent = _first_frame(data, _SCREEN_BYTES + shared)
+    left, top, width, height = unpack("xHHHH", data, at, little=True)
+    canvas = tf.maximum(header.gif_size(data), tf.stack([top + height, left + width]))
+    return shared, at, transparent, canvas
 
 
 def _palette_bytes(flags: Tensor) -> Tensor:

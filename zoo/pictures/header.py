@@ -19,8 +19,18 @@ def kind(data: Tensor) -> Tensor:
 
 def within_limit(data: Tensor, size: Tensor) -> Tensor:
     """`data`, unless its (height, width) is too large."""
-    pixels = tf.reduce_prod(tf.cast(size, tf.float64))
-    return require(pixels <= refusals.MAX_PIXELS, refusals.TOO_LARGE, data)
+    return require(pixels(size) <= refusals.MAX_PIXELS, refusals.TOO_LARGE, data)
+
+
+def pixels(size: Tensor) -> Tensor:
+    """The product of a height and a width, as a float64, which no declared size overflows."""
+    return tf.reduce_prod(tf.cast(size, tf.float64))
+
+
+def is_deep(data: Tensor) -> Tensor:
+    """Whether a file is a PNG with 16 bits a sample, as `files.read` gives every deep picture."""
+    start = tf.io.decode_raw(tf.strings.substr(data, 0, 25), tf.uint8, fixed_length=25)
+    return tf.reduce_all(tf.gather(start, [0, 1, 2, 3, 24]) == list(b"\x89PNG\x10"))
 
 
 def png_size(data: Tensor) -> Tensor:

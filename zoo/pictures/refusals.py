@@ -12,6 +12,16 @@ RARE_BMP = (
     "a served BMP must be uncompressed, with 8 bits, or with 24 or 32 in BGR order. "
     "Convert it to PNG."
 )
+MUCH_TEXT = "a served PNG may hold only a little compressed text. Save it without its metadata."
+
+SERVED_JPEG_PIXELS, SERVED_PIXELS, SERVED_DEEP_PIXELS = 65_000_000, 26_000_000, 13_000_000
+"""The most that a server decodes of a baseline JPEG, of most other files, and of a 16-bit PNG."""
+
+TOO_LARGE_TO_SERVE = (
+    f"the file declares more pixels than a server decodes: {SERVED_JPEG_PIXELS:,} in a baseline "
+    f"JPEG, {SERVED_DEEP_PIXELS:,} in a 16-bit PNG, and {SERVED_PIXELS:,} in any other file. "
+    "Shrink it."
+)
 
 # Only `files.read` gives these.
 UNKNOWN_FORMAT = (
