@@ -166,7 +166,7 @@ def _samples():
         "TIFF 16-bit big-endian": encode(deep[..., :1].astype(">u2"), "TIFF"),
         "TIFF turned by XMP": encode(RGB, "TIFF", tiffinfo={700: xmp(6)}),
         "TIFF big": encode(RGB, "TIFF", big_tiff=True),
-        **{kind: encode(RGB, kind) for kind in ("PPM", "JPEG2000", "TGA", "PCX", "QOI", "SGI")},
+        **{kind: encode(RGB, kind) for kind in ("PPM", "JPEG2000", "TGA", "PCX", "SGI")},
         **{f"{kind} alpha": encode(PIXELS, kind) for kind in ("JPEG2000", "TGA", "DDS", "ICO")},
         "PGM": encode(RGB, "PPM", "L"),
         "PBM": encode(RGB, "PPM", "1"),

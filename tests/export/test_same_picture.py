@@ -28,7 +28,7 @@ def test_every_way_in_sees_the_same_picture(stack, version, tmp_path):
     paths, view = pictures.write(tmp_path, pictures.SAMPLES), stack.preprocessing.view
     ((_, streamed),) = stream_views(paths, view, len(paths), pytest.fail)
 
-    data = Data(["one"], "samples", Split.whole(Files(paths), np.zeros(len(paths))))
+    data = Data(["one"], Split.whole(Files(paths), np.zeros(len(paths))))
     train = decoding.decoded(data, view, False, 1, tmp_path).train
     ((trained, _),) = evaluation_batches(train, view, len(paths))
     np.testing.assert_array_equal(trained, streamed)
@@ -47,9 +47,7 @@ def test_serving_says_why_it_refuses_a_file_and_goes_on(version):
     cases += [(data, "not a JPEG, PNG, WebP, GIF or BMP") for data in (b"", b"B", b"some text")]
     for kind in ("JPEG", "PNG", "WEBP", "GIF", "GIF frame", "BMP"):
         whole = helpers.encode(pictures.RGB, kind.split()[0])
-        cases.append(
-            (pictures.declaring(kind, 16_000, 16_000), "than a server decodes|250,000,000")
-        )
+        cases.append((pictures.declaring(kind, 9000, 9000), "more pixels than a server decodes"))
         cases.append((whole[: len(whole) * 3 // 4], "Invalid (JPEG|PNG|GIF)|WebP|Input size"))
     good = pictures.SERVED["PNG RGB"]
     with served(version) as call:

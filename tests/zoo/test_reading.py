@@ -22,7 +22,9 @@ def read(folder, data):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_gives_pillows_picture(name, tmp_path):
-    rounding = 1 if name.startswith(("JPEG CMYK", "JPEG YCCK")) else 0
+    # Pillow cuts a deep picture to 8 bits before it is blended, and we do so afterwards.
+    rounded = ("JPEG CMYK", "JPEG YCCK", "PNG 16-bit, 2", "PNG 16-bit, 4")
+    rounding = 1 if name.startswith(rounded) else 0
     actual = read(tmp_path, SAMPLES[name])
     assert actual.dtype == np.uint8
     np.testing.assert_allclose(actual, by_pillow(SAMPLES[name]), atol=rounding)
