@@ -1,10 +1,11 @@
 """A folder of versioned SavedModels, in which a version appears whole or not at all."""
 
+import contextlib
 import gc
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,10 @@ from export.session import served
 from export.signatures import Endpoint
 from zoo import Stack, storage
 from zoo.inpainting import gan_of
+from zoo.layers import convolution
 
 # Raise it when the same stack is exported differently, so that folders get the new version.
-_REVISION = 3
+_REVISION = 4
 
 Kind = Callable[[Stack], dict[str, Endpoint]]
 
@@ -66,7 +68,7 @@ def _publish(stack: Stack, model: Path, kind: Kind) -> Path:
         draft, version = model / ".draft", model / str(int(newest.name) + 1)
         shutil.rmtree(draft, ignore_errors=True)
         try:
-            with tf.device("CPU:0"):
+            with tf.device("CPU:0"), convolution.for_any_host():
                 _write(stack, kind, draft)
                 storage.write_text(draft / MANIFEST, manifest)
                 gc.collect()  # The traced graphs are cyclic, and would last through the check.
@@ -94,12 +96,24 @@ def _write(stack: Stack, kind: Kind, draft: Path) -> None:
     serving.write_warmup(draft, draft.parent.name, endpoints, stack.preprocessing.view)
 
 
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    """Run functions eagerly, which for one small batch takes far less time than tracing them."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
 def _verify(stack: Stack, kind: Kind, version: Path) -> None:
     """Load a draft as a server would, and hold its answer against the live stack's."""
     endpoints, view = kind(stack), stack.preprocessing.view
     name = "pixels" if "pixels" in endpoints else "serving_default"
     batch = serving.example(endpoints[name].spec, view)
-    live = endpoints[name].function(tf.constant(batch))
+    with _untraced():
+        live = endpoints[name].function(tf.constant(batch))
     with served(version) as call:
         exported = call(name, batch)
         # A stack's models share one decoder, which takes a second to start.

@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 
 from absl import flags
 
-from export.cli import console, flagfile
+from export.cli import console, flagfile, processor
 from export.cli.settings import FlagError, Settings, spell
 
 S = TypeVar("S", bound=Settings)
@@ -96,10 +96,12 @@ def _take_flagfiles(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def _import_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    processor.prefer_onednn()
     # Some start-up notices ignore that level, and go straight to the file descriptor.
     stderr = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+        if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0":
+            os.dup2(nowhere.fileno(), 2)
     # Its million objects last as long as the process, so no collection need walk them.
     gc.disable()
     try:
@@ -111,6 +113,10 @@ def _import_tensorflow() -> None:
         os.close(stderr)
     for library in ("tensorflow", "absl"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    # A keras.json in the user's home folder may have other defaults, which our layers would follow.
+    config = importlib.import_module("keras").config
+    config.set_image_data_format("channels_last")
+    config.set_floatx("float32")
 
 
 @contextlib.contextmanager

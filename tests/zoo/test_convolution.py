@@ -1,3 +1,6 @@
+import platform
+from collections import Counter
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import ops
 from scipy.signal import correlate
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import zoo
 from export import publish
@@ -52,7 +56,7 @@ def test_the_rounding_error_is_as_documented(dtype, limit):
     ("shape", "filters", "options", "tiled"),
     [
         ((64, 8, 8, 128), 256, {}, True),
-        ((1, 8, 8, 128), 256, {}, False),
+        ((2, 8, 8, 128), 256, {}, False),
         ((64, 2, 2, 512), 512, {}, False),
         ((64, 32, 32, 32), 64, {}, False),
         ((64, 8, 8, 128), 256, {"padding": "valid"}, False),
@@ -87,3 +91,51 @@ def test_an_export_takes_either_method_by_its_batch_and_can_be_fine_tuned(tmp_pa
         return np.concatenate([np.ravel(g) for g in tape.gradient(total, base.trainable_weights)])
 
     assert error(gradient(images), sum(map(gradient, np.split(images, 32)))) < 1e-3
+
+
+@pytest.mark.parametrize("filters", [2, 80], ids=["in three dimensions", "as a product"])
+@pytest.mark.parametrize(
+    ("size", "strides", "padding"),
+    [(3, 1, "same"), (3, 2, "same"), (4, 2, "same"), (1, 2, "same"), (4, 3, "valid")],
+)
+def test_one_picture_gets_the_same_answer_and_gradients(size, strides, padding, filters):
+    maps, kernel = normal(1, 8, 7, 3), normal(size, size, 3, filters)
+
+    def results(conv):
+        gradients = ops.grad(lambda *both: conv(*both, strides, padding) ** 2, (0, 1))
+        return conv(maps, kernel, strides, padding), *gradients(maps, kernel)
+
+    for ours, exact in zip(results(convolution.convolve_directly), results(ops.conv), strict=True):
+        assert ours.shape == exact.shape and error(ours, exact.numpy()) < 1e-5
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The slow path is that of AVX2.")
+def test_one_picture_never_takes_onednns_reference_code():
+    program = """
+import numpy as np, tensorflow as tf, zoo
+from tests import helpers
+for stack in [helpers.random_stack()]:
+    shape = stack.preprocessing.view.shape
+    picture = np.zeros((1, *shape), np.uint8)
+    stack.features(picture)
+    any_batch = tf.TensorSpec((None, *shape), tf.uint8)
+    tf.function(stack, input_signature=[any_batch], autograph=False)(picture)
+"""
+    avx2 = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    status, log, errors = helpers.finish(helpers.start("-c", program, **avx2))
+    assert status == 0, errors
+    assert ",convolution," in log and ",convolution,ref" not in log
+
+
+def test_an_export_is_the_same_on_a_host_with_gpus(tmp_path, monkeypatch):
+    preprocessing = zoo.layers.Preprocessing((8, 7), [0.5], [0.3])
+    stack = zoo.Stack(preprocessing, [GreedyBlock(160), GreedyBlock(192)], [None, None])
+
+    def operations(host):
+        file = publish.publish_layer(stack, 2, tmp_path / host) / "saved_model.pb"
+        graph = SavedModel.FromString(file.read_bytes()).meta_graphs[0].graph_def
+        return Counter(node.op for each in graph.library.function for node in each.node_def)
+
+    without = operations("cpu")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: ["a GPU"])
+    assert operations("gpu") == without and without["DeviceIndex"]

@@ -10,13 +10,16 @@ such method, though those of a GPU do. The transforms make rounding errors about
 large: 2e-6 of the output in float32, and 2% in bfloat16.
 """
 
+import contextlib
+import contextvars
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import keras
 import numpy as np
 from keras import ops
 
+from zoo.layers.single_picture import convolve_one
 from zoo.types import Tensor
 
 _TILE, _CELLS = 4, 6
@@ -29,30 +32,70 @@ _LEAST_GAIN = 1.1
 # A transformed kernel is four times as large: at this many filters, 600 MB.
 _MOST_FILTERS = 2**22
 
+_portable = contextvars.ContextVar("portable", default=False)
+
+
+@contextlib.contextmanager
+def for_any_host() -> Iterator[None]:
+    """Trace graphs that choose their methods where they run, whatever GPUs this machine has."""
+    token = _portable.set(True)
+    try:
+        yield
+    finally:
+        _portable.reset(token)
+
 
 def convolve(
     maps: Tensor, kernel: Tensor, strides: int, padding: str, then: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """`then(ops.conv(...))`, by the quicker method. A bias and a ReLU in `then` can be fused."""
+    """`then(ops.conv(...))`, by the quickest method. A bias and a ReLU in `then` can be fused."""
 
     def directly() -> Tensor:
-        return then(ops.conv(maps, ops.cast(kernel, maps.dtype), strides, padding))
+        return convolve_directly(maps, kernel, strides, padding, then)
 
-    def by_tiles() -> Tensor:
-        return then(winograd(maps, kernel))
-
-    batch, *shape = maps.shape
+    _, *shape = maps.shape
     suits = (strides, padding, *kernel.shape[:2]) == (1, "same", 3, 3) and None not in shape
     least = _least_batch(shape, kernel.shape[-1]) if suits else None
-    if least is None or ops.dtype(maps) not in ("float32", "bfloat16") or not _on_tensorflow_cpu():
+    if least is None or ops.dtype(maps) not in ("float32", "bfloat16"):
         return directly()
-    if batch is not None:
-        return by_tiles() if batch >= least else directly()
+    return _choose(maps, lambda n: n >= least, lambda: then(winograd(maps, kernel)), directly)
+
+
+def convolve_directly(
+    maps: Tensor,
+    kernel: Tensor,
+    strides: int = 1,
+    padding: str = "valid",
+    then: Callable[[Tensor], Tensor] = lambda sums: sums,
+) -> Tensor:
+    """`then(ops.conv(...))`, without the slow path that `single_picture` describes."""
+
+    def by(method: Callable[..., Tensor]) -> Callable[[], Tensor]:
+        return lambda: then(method(maps, ops.cast(kernel, maps.dtype), strides, padding))
+
+    if ops.dtype(maps) != "float32":
+        return by(ops.conv)()
+    return _choose(maps, lambda n: n == 1, by(convolve_one), by(ops.conv))
+
+
+def _choose(
+    maps: Tensor,
+    suits: Callable[[Tensor], Tensor],
+    special: Callable[[], Tensor],
+    usual: Callable[[], Tensor],
+) -> Tensor:
+    """`special()` on TensorFlow's CPU kernels for a batch whose size `suits` it, else `usual()`."""
+    if keras.backend.backend() != "tensorflow":
+        return usual()
     import tensorflow as tf
 
+    if tf.config.get_visible_devices("GPU") and not _portable.get():
+        return usual()
+    if maps.shape[0] is not None:
+        return special() if suits(maps.shape[0]) else usual()
     # A graph for any batch may be an export, and be served on a GPU.
     on_cpu = tf.raw_ops.DeviceIndex(device_names=["CPU"]) == 0
-    return tf.cond(on_cpu & (tf.shape(maps)[0] >= least), by_tiles, directly)
+    return tf.cond(on_cpu & suits(tf.shape(maps)[0]), special, usual)
 
 
 def winograd(maps: Tensor, kernel: Tensor) -> Tensor:
@@ -114,11 +157,3 @@ def _least_batch(shape: Sequence[int], outputs: int) -> int | None:
     saving = 9 * height * width * filters / _LEAST_GAIN - cost
     pays = saving > 0 and filters <= _MOST_FILTERS
     return math.ceil(_KERNEL_COST * filters / saving) if pays else None
-
-
-def _on_tensorflow_cpu() -> bool:
-    if keras.backend.backend() != "tensorflow":
-        return False
-    import tensorflow as tf
-
-    return not tf.config.get_visible_devices("GPU")
