@@ -6,12 +6,13 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from export.cli import console, processor
+from trainers.loop import nvidia
 from trainers.settings import LayerwiseSettings
 from zoo import InputError
 
@@ -45,30 +46,26 @@ class Machine:
 
     @classmethod
     def create(cls, settings: LayerwiseSettings) -> "Machine":
-        """Set TensorFlow's devices up. That has to precede any computation."""
-        gpus = tf.config.list_physical_devices("GPU")
-        kind, count = (
-            ("GPU", settings.replicas or len(gpus)) if gpus else ("CPU", settings.replicas)
-        )
-        count = count or 1
-        workers = _workers()
-        if workers > 1 and (settings.placement == "layers" or (kind == "CPU" and count > 1)):
-            flag = "--placement=layers" if settings.placement == "layers" else "--replicas on CPUs"
-            raise InputError(f"{flag} works within one process. Drop it, or unset TF_CONFIG.")
+        """Check the flags against the devices, and set those up. It precedes any computation."""
+        gpus, workers = tf.config.list_physical_devices("GPU"), _workers()
+        kind, count = "GPU" if gpus else "CPU", settings.replicas or len(gpus) or 1
+        _check_replicas(settings, len(gpus), count, workers)
+        if gpus:
+            precision = nvidia.precision_for(gpus[:count], settings.precision)
+        else:
+            _notice_idle_gpus(count)
+            best = "bfloat16" if processor.has_bfloat16() else "float32"
+            precision = best if settings.precision == "auto" else settings.precision
         _configure(gpus, count)
-        precision = _fastest(gpus) if settings.precision == "auto" else settings.precision
         summary = f"{count} {kind} device{'s' * (count > 1)}, {precision}"
         if workers > 1:
-            strategy = tf.distribute.MultiWorkerMirroredStrategy()
-            summary = f"{workers} workers with {summary}"
+            strategy = _across_workers(bool(gpus))
             return cls(
                 strategy,
                 precision,
-                summary,
-                False,
-                (),
-                workers,
-                strategy.extended.should_checkpoint,
+                f"{workers} workers with {summary}",
+                workers=workers,
+                is_chief=strategy.extended.should_checkpoint,
             )
         devices = tuple(device.name for device in tf.config.list_logical_devices(kind))[:count]
         if len(devices) < count:
@@ -144,6 +141,39 @@ def _workers() -> int:
     return max(count, 1)
 
 
+def _check_replicas(settings: LayerwiseSettings, gpus: int, count: int, workers: int) -> None:
+    by_layers = settings.placement == "layers"
+    if workers > 1 and (by_layers or (not gpus and count > 1)):
+        flag = "--placement=layers" if by_layers else "--replicas on CPUs"
+        raise InputError(f"{flag} works within one process. Drop it, or unset TF_CONFIG.")
+    if 0 < gpus < count:
+        raise InputError(f"--replicas={count}, but TensorFlow has {gpus} GPU(s) here. Lower it.")
+    if not by_layers and settings.batch_size < count * workers:
+        raise InputError(
+            f"A batch of {settings.batch_size} cannot be shared by {count * workers} replicas. "
+            "Raise --batch_size, or lower --replicas."
+        )
+
+
+def _notice_idle_gpus(count: int) -> None:
+    """Warn of a GPU that cannot be used, and stop if --replicas seems to ask for several."""
+    if not (cause := nvidia.why_unusable()):
+        return
+    cure = "If you mean to use the CPU, set CUDA_VISIBLE_DEVICES=-1."
+    if count > 1:
+        raise InputError(f"--replicas={count}, but {cause} {cure}")
+    console.warn(f"TRAINING ON THE CPU. {cause} {cure}")
+
+
+def _across_workers(on_gpus: bool) -> tf.distribute.Strategy:
+    # Unless NCCL is asked for, gradients go from GPU to GPU through the hosts, by gRPC.
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=kinds.NCCL if on_gpus else kinds.AUTO
+    )
+    return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+
+
 def _configure(gpus: list[Any], count: int) -> None:
     # Once TensorFlow has computed anything, its devices are fixed. The caller counts them.
     with contextlib.suppress(RuntimeError):
@@ -155,15 +185,3 @@ def _configure(gpus: list[Any], count: int) -> None:
             (cpu,) = tf.config.list_physical_devices("CPU")
             parts = [tf.config.LogicalDeviceConfiguration()] * count
             tf.config.set_logical_device_configuration(cpu, parts)
-
-
-def _fastest(gpus: list[Any]) -> str:
-    """The narrowest type that the hardware multiplies natively."""
-    if gpus:
-        details = map(tf.config.experimental.get_device_details, gpus)
-        major = min(each.get("compute_capability", (0, 0))[0] for each in details)
-        return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
-    cpuinfo = Path("/proc/cpuinfo")
-    features = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
-    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") not in ("0", "false")
-    return "bfloat16" if onednn and features & {"avx512_bf16", "amx_bf16"} else "float32"
