@@ -83,7 +83,7 @@ def write_folder(root, count=18, names=("a", "b", "c"), side=12, suffix="png", s
     for number, (image, label) in enumerate(zip(*bars(count, side, 3, seed), strict=True)):
         path = root / names[label] / f"{number}.{suffix}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encode(image, "PNG" if suffix.lower() == "png" else "JPEG"))
+        path.write_bytes(encode(image, Image.registered_extensions()[f".{suffix.lower()}"]))
     return root
 
 

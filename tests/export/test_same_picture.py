@@ -55,3 +55,15 @@ def test_serving_says_why_it_refuses_a_file_and_goes_on(version):
             with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
                 call("serving_default", [good, data])
         assert len(call("serving_default", [good])["features"]) == 1
+
+
+def test_an_empty_batch_gets_an_empty_answer(tmp_path):
+    stack = helpers.random_stack().up_to(2).with_exits({1: 0.5})
+    versions = publish.publish_stack(stack, tmp_path)[1::2]
+    batches = np.zeros((0, 5, 7, 3), np.uint8), np.zeros((0, 0, 0, 0), np.uint8)
+    for version, others in zip(versions, (["features", "feature_map"], []), strict=True):
+        with served(version) as call:
+            answers = [call(name, batch) for name in ("pixels", *others) for batch in batches]
+            answers.append(call("serving_default", np.array([], object)))
+        assert answers[-1]["probabilities"].shape == (0, 3)
+        assert {len(each) for answer in answers for each in answer.values()} == {0}

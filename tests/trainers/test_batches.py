@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import helpers, pictures
-from trainers.data import augment, crops, decoding
+from trainers.data import augment, crops, decoding, holdout
 from trainers.data.batches import TrainingBatches, evaluation_batches
 from trainers.data.cache import Cache
 from trainers.data.readers import Arrays, Files
-from trainers.data.sources import open_data
+from trainers.data.sources import open_source
 from trainers.data.splits import Split
+from trainers.data.survey import Survey
 from trainers.settings import DataSettings
 from trainers.settings.common import PictureSettings
 from zoo import InputError
@@ -69,8 +70,9 @@ def test_crop_areas_run_from_a_twelfth_to_the_whole():
 
 
 def decoded(folder, view, random_crop=False, cache_gb=1.0):
-    data = open_data(DataSettings(dataset=folder, validation_fraction=0))
-    return decoding.decoded(data, view, random_crop, cache_gb, folder)
+    settings, options = DataSettings(dataset=folder, validation_fraction=0), (cache_gb, folder)
+    data = decoding.decoded(open_source(settings), view, random_crop, *options)
+    return decoding.decoded(holdout.divided(data, settings), view, random_crop, *options)
 
 
 @pytest.mark.parametrize("random_crop", [False, True])
@@ -91,7 +93,7 @@ def test_the_cache_gives_the_same_pixels_as_the_files(tmp_path, random_crop, cha
 @pytest.mark.parametrize("cache_gb", [1, 0])
 def test_unreadable_pictures_are_named_skipped_and_counted(tmp_path, capsys, cache_gb):
     helpers.write_folder(tmp_path / "train", 30)
-    helpers.write_folder(tmp_path / "val", 3)
+    helpers.write_folder(tmp_path / "val", 3, seed=1)
     (tmp_path / "train/a/0.png").write_bytes(helpers.encode(IMAGES[0], "JPEG")[:-30])
     (tmp_path / "train/b/gone.png").symlink_to("nowhere")
     view = View(12, 12, 3)
@@ -117,4 +119,4 @@ def test_too_many_unreadable_pictures_stop_the_run(tmp_path):
 )
 def test_the_survey_sees_pictures_upright_and_grey_as_grey(name, shape, tmp_path):
     paths = pictures.write(tmp_path, {name: pictures.SAMPLES[name], "empty": b""})
-    assert Files(paths).survey(np.arange(2)) == [shape]
+    assert Survey(Split.whole(Files(paths), np.zeros(2))).shapes == [shape]

@@ -20,7 +20,8 @@ def circles(noise):
 
 
 def test_only_the_linear_probe_fails_on_rings():
-    scores = {name: fit(*circles(0.05)) for name, fit in classifiers.PROBES.items()}
+    sets = circles(0.05)
+    scores = {n: np.mean(fit(*sets) == sets[2].labels) for n, fit in classifiers.PROBES.items()}
     assert scores["linear"] < 0.65
     assert scores["nearest_neighbour"] == scores["svm"] == 1
 

@@ -64,3 +64,18 @@ def test_confusions_are_a_matrix_for_few_classes_and_a_list_for_many():
     assert mistakes.confusions(labels, guesses, "ab" * 50) == {
         "pairs": [("a", "b", 2, 3), ("b", "a", 1, 2)]
     }
+
+
+def test_a_class_that_is_never_found_is_named_wherever_the_score_is(tmp_path, capsys):
+    images = np.random.default_rng(0).integers(0, 256, (64, 9, 9), np.uint8)
+    np.savez(tmp_path / "a.npz", x_train=images, y_train=["ok"] * 60 + ["defect"] * 3 + ["odd"])
+    helpers.train_tiny(tmp_path / "a.npz", tmp_path / "run", max_layers=1, label_smoothing=0)
+    found = helpers.metrics(tmp_path / "run")
+    (row,), count = found["layers"], found["examples"]["test"]
+    assert row["unlearned_classes"] == ["defect"] and row["no_better_than_guessing"]
+    assert row["balanced_accuracy"] <= 0.5 < row["accuracy"] < row["accuracy_interval"][1]
+    assert (found["test"]["pictures"], found["test"]["untested_classes"]) == (count, ["odd"])
+    for text in (capsys.readouterr().out, " ".join(Page(tmp_path / "run/report.html").texts)):
+        for part in ("not learned the class defect", "no better than guessing", "spare: odd"):
+            assert part in text
+        assert f"Tested on {count} pictures" in text and "balanced" in text and "interval" in text

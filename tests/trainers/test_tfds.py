@@ -1,5 +1,7 @@
 import io
+import shutil
 import tarfile
+import types
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from trainers.settings import DataSettings, InpaintSettings
 from zoo import InputError
 from zoo.pictures.decode import decode
 
-IMAGES, LABELS = helpers.bars(12, side=20, channels=3)
+IMAGES, LABELS = helpers.bars(20, side=20, channels=3)
 
 
 class LayerwiseBars(tfds.core.GeneratorBasedBuilder):
@@ -30,12 +32,13 @@ class LayerwiseBars(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager):
-        splits = {"train": LABELS, "validation": LABELS[:5], "test": [-1] * 3}
-        return {name: self._generate_examples(labels) for name, labels in splits.items()}
+        splits = {"train": range(12), "val": range(12, 17), "test": range(17, 20)}
+        return {name: self._generate_examples(keys) for name, keys in splits.items()}
 
-    def _generate_examples(self, labels):
-        for key, label in enumerate(labels):
-            yield key, {"coarse": 0, "picture": IMAGES[key], "place": label}
+    def _generate_examples(self, keys):
+        for key in keys:
+            place = LABELS[key] if key < 17 else -1
+            yield key, {"coarse": 0, "picture": IMAGES[key], "place": place}
 
 
 def test_a_builders_records_keep_their_labels(tmp_path):
@@ -46,7 +49,7 @@ def test_a_builders_records_keep_their_labels(tmp_path):
     assert (len(data.train), len(data.test)) == (12, 5)
     pictures = [decode(item).numpy() for item in data.train.reader.items(data.train.rows)]
     found = {p.tobytes(): y for p, y in zip(pictures, data.train.labels, strict=True)}
-    assert found == {image.tobytes(): y for image, y in zip(IMAGES, LABELS, strict=True)}
+    assert found == {image.tobytes(): y for image, y in zip(IMAGES[:12], LABELS, strict=False)}
 
 
 class LayerwiseFaces(LayerwiseBars):
@@ -59,8 +62,8 @@ class LayerwiseFaces(LayerwiseBars):
         }
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
-    def _generate_examples(self, labels):
-        for key in range(len(labels)):
+    def _generate_examples(self, keys):
+        for key in keys:
             yield key, {"attributes": {"Smiling": True}, "image": IMAGES[key]}
 
 
@@ -83,10 +86,11 @@ def tar(members):
 def test_imagenet_trains_from_its_two_tars(tmp_path):
     jpegs = [helpers.encode(image, "JPEG") for image in IMAGES]
     # The real archive's oddities, under their real names and under names that TFDS does not mend.
-    png, cmyk = helpers.encode(IMAGES[0]), helpers.encode(IMAGES[1], "JPEG", "CMYK")
+    png = [helpers.encode(image) for image in IMAGES[5:7]]
+    cmyk = [helpers.encode(image, "JPEG", "CMYK") for image in IMAGES[7:9]]
     classes = {
-        "n02105855": {"2933": png, "1": png, "2": jpegs[0]},
-        "n01739381": {"1309": cmyk, "1": cmyk, "2": jpegs[1]},
+        "n02105855": {"2933": png[0], "1": png[1], "2": jpegs[9]},
+        "n01739381": {"1309": cmyk[0], "1": cmyk[1], "2": jpegs[10]},
     }
     train = {
         f"{wnid}.tar": tar({f"{wnid}_{number}.JPEG": data for number, data in pictures.items()})
@@ -106,7 +110,8 @@ def test_imagenet_trains_from_its_two_tars(tmp_path):
         validation_fraction=0,
     )
     metrics = helpers.metrics(tmp_path / "run")
-    assert metrics["examples"] == {"train": 6, "test": 5}
+    # The validation pictures lack one of the two classes, so a training picture joins them.
+    assert metrics["examples"] == {"train": 5, "test": 6}
     assert metrics["skipped_pictures"] == 0
     assert len(stack.class_names) == 1000
     assert stack.class_names[np.argmax(stack.predict(IMAGES[:1]))] in classes
@@ -127,3 +132,11 @@ def test_missing_imagenet_says_which_files_go_where(tmp_path):
 def test_a_misspelt_name_gets_a_suggestion(tmp_path):
     with pytest.raises(InputError, match=r"Did you mean fashion_mnist\?"):
         open_data(DataSettings(dataset="fashionmnist", data_dir=tmp_path))
+
+
+def test_imagenet_is_not_prepared_on_a_disk_that_is_too_small(tmp_path, monkeypatch):
+    for name in ("train", "val"):
+        (tmp_path / f"ILSVRC2012_img_{name}.tar").write_bytes(bytes(100))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=150))
+    with pytest.raises(InputError, match="another --data_dir"):
+        open_data(DataSettings(dataset="imagenet2012", data_dir=tmp_path, manual_dir=tmp_path))

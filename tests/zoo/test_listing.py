@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from tests import pictures
-from zoo import InputError
+from zoo import InputError, outputs
 from zoo.pictures.listing import Walk, listed
 
 
@@ -23,3 +25,33 @@ def test_find_skips_litter_and_does_not_follow_links_in_circles(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "é/again").symlink_to(tmp_path)
     assert list(Walk().find(tmp_path)) == [str(tmp_path / name) for name in kept]
+
+
+def test_a_raw_file_counts_as_a_picture_only_where_it_has_no_readable_twin(tmp_path):
+    for name in ("1.JPG", "1.CR2", "2.CR2"):
+        (tmp_path / name).touch()
+    said = []
+    assert listed([tmp_path], said.append) == [str(tmp_path / n) for n in ("1.JPG", "2.CR2")]
+    assert said[0].startswith("Left out 1 file with a readable picture")
+
+
+def test_our_own_pictures_are_listed_only_where_there_are_no_others(tmp_path):
+    with outputs.writing(tmp_path / "made/sample_1.png") as draft:
+        draft.touch()
+    (tmp_path / "mine.png").touch()
+    assert listed([tmp_path]) == [str(tmp_path / "mine.png")]
+    assert listed([tmp_path / "made"]) == [str(tmp_path / "made/sample_1.png")]
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
+    (tmp_path / "private").mkdir()
+    scandir = os.scandir
+
+    def guarded(folder):
+        if str(folder).endswith("private"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(InputError, match="private cannot be listed: Permission denied"):
+        listed([tmp_path])

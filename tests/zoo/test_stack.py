@@ -51,8 +51,8 @@ def test_a_stack_is_a_layer_in_a_users_model(stack):
 
 
 def test_misuse_is_named(stack, tmp_path):
-    with pytest.raises(zoo.InputError, match="uint8"):
-        stack.features(IMAGES / 255)
+    with pytest.raises(zoo.InputError, match="shape"):
+        stack.features(IMAGES[0])
     with pytest.raises(zoo.InputError, match="from 1 to 3"):
         stack.features(IMAGES, layer=0)
     with pytest.raises(zoo.InputError, match="no head"):

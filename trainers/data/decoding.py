@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from export.cli import console
-from trainers.data import crops
+from trainers.data import copies, crops
 from trainers.data.batches import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded
 from trainers.data.cache import Cache
 from trainers.data.memo import remembered
-from trainers.data.readers import Arrays
+from trainers.data.readers import Arrays, Files
 from trainers.data.splits import Data, Split, digest
 from trainers.data.survey import Survey
 from zoo import InputError
@@ -27,8 +27,9 @@ from zoo.types import Tensor
 _DECODER = 3  # Raised when files come to be read differently, so that old indexes are not used.
 _MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED, _NAMED = 0.1, 2, 20
 _VALUES_AT_ONCE = 2**22
-# The columns of a pass's result, which has a row for each readable picture.
-_POSITION, _FINGERPRINT, _COLOURED, _DESCRIPTION = 0, 1, 2, slice(3, 6)
+# The columns of a pass's result, which has an int64 row for each readable picture.
+_POSITION, _FINGERPRINT, _COLOURED, _DESCRIPTION, _SKETCH = 0, 1, 2, slice(3, 6), slice(6, None)
+_COLUMNS = 6 + copies.SKETCH_SIDE**2 // 8
 
 
 def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: Path) -> Data:
@@ -39,16 +40,19 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
     dies. A split that is already in the form that it needs is left as it is.
     """
     room = min(cache_gb * 1e9, shutil.disk_usage(folder).free / 2)
-    splits, skipped, coloured = data.splits(), data.skipped, data.coloured
+    # Splits that come in arrays or records are mostly published ones, to be used as they are.
+    sketched = isinstance(data.train.reader, Files) or len(data.splits()) == 1
+    splits, first_seen = data.splits(), {}
     for name, split in data.splits().items():
-        whole, count = random_crop and name == "train", len(split)
+        whole = random_crop and name == "train"
         if split.reader.viewed or (whole and split.descriptions is not None):
-            room -= count * math.prod(view.shape) * isinstance(split.reader, Cache)
+            room -= len(split) * math.prod(view.shape) * isinstance(split.reader, Cache)
             continue
-        split, is_new = split.stored(), split.fingerprints is None
-        if is_new and not split.reader.encoded:
-            split, more = _leveled(split, name, view, data.class_names)
-            skipped, coloured, is_new = skipped + count - len(split), coloured + more, False
+        split = split.stored()
+        if split.fingerprints is None and not split.reader.encoded:
+            leveled, first_seen[name] = _leveled(split, view, sketched)
+            _report_skipped(split, name, first_seen[name], data.class_names, view.scale)
+            split = _readable(leveled, first_seen[name], whole=False, cache=None)
         splits[name] = split
         if not whole and view.keeps(split.reader.shape or ()):
             continue
@@ -57,56 +61,72 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
             room -= size
             file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             cache = Cache(file, None if whole else view.shape)
-        elif not (is_new or whole):
-            continue
-        found = _index(split, name, view, whole, cache)
-        _report_skipped(split, name, found[:, _POSITION], data.class_names, view.scale)
-        splits[name] = _readable(split, found, whole, cache)
-        skipped += len(split) - len(found)
-        coloured += is_new * int(found[:, _COLOURED].sum())
-    changes = {"scale": view.scale, "skipped": skipped, "coloured": coloured}
-    return dataclasses.replace(data.with_splits(splits), **changes)  # type: ignore[arg-type]
+        if cache or whole or split.fingerprints is None:
+            found = _index(split, name, view, whole, cache, sketched and split.fingerprints is None)
+            _report_skipped(split, name, found, data.class_names, view.scale)
+            splits[name] = _readable(split, found, whole, cache)
+            first_seen |= {name: found} if split.fingerprints is None else {}
+    if not first_seen:
+        return data.with_splits(splits)
+    found = np.concatenate(list(first_seen.values()))
+    return dataclasses.replace(
+        data.with_splits(_with_originals(splits, found) if sketched else splits),
+        scale=view.scale,
+        skipped=sum(map(len, data.splits().values())) - len(found),
+        coloured=int(found[:, _COLOURED].sum()),
+    )
 
 
-def fingerprinted(data: Data, scale: Scale, channels: int = 3) -> Data:
-    """`decoded` with no cache, for when a view of `channels` is all that is known yet."""
-    return decoded(data, View(1, 1, channels, scale=scale), False, 0, Path(tempfile.gettempdir()))
+def fingerprinted(data: Data, scale: Scale) -> Data:
+    """`decoded` without a cache, for when no view is known yet."""
+    return decoded(data, View(1, 1, 3, scale=scale), False, 0, Path(tempfile.gettempdir()))
 
 
-def fingerprints(pictures: Tensor) -> Tensor:
-    """A hash of the values of each of (B, H, W, 3), which TensorFlow promises never to change."""
-    values = pictures if pictures.dtype == tf.uint8 else tf.cast(pictures, tf.float32)
-    return tf.bitcast(tf.fingerprint(values), tf.int64)
+def _with_originals(splits: dict[str, Split], found: np.ndarray) -> dict[str, Split]:
+    """Look for copies across all the splits, whose rows `found` has one after another."""
+    labels = np.concatenate([split.labels for split in splits.values()])
+    sketches = np.ascontiguousarray(found[:, _SKETCH]).view(np.uint8)
+    originals = copies.originals(found[:, _FINGERPRINT], sketches, labels)
+    parts = np.split(originals, np.cumsum([len(split) for split in splits.values()])[:-1])
+    return {
+        name: dataclasses.replace(split, originals=part)
+        for (name, split), part in zip(splits.items(), parts, strict=True)
+    }
 
 
-def _is_coloured(pictures: Tensor) -> Tensor:
-    return tf.reduce_any(pictures != pictures[..., :1], (1, 2, 3))
+def _facts(values: Tensor, levels: Tensor, view: View, sketched: bool) -> Tensor:
+    """For pictures (B, H, W, C), a pass's rows with their positions and descriptions left 0."""
+    count = tf.shape(values)[0]
+    rows = [tf.zeros((count, size), tf.int64) for size in (1, 1, 1, 3, _COLUMNS - 6)]
+    in_colour = tf.repeat(values, 3, axis=-1) if values.shape[-1] == 1 else values
+    rows[_FINGERPRINT] = copies.fingerprints(in_colour)[:, None]
+    if view.channels < values.shape[-1]:
+        coloured = tf.reduce_any(values != values[..., :1], (1, 2, 3))
+        rows[_COLOURED] = tf.cast(coloured, tf.int64)[:, None]
+    if sketched:
+        rows[-1] = tf.bitcast(tf.reshape(copies.sketches(levels), (count, -1, 8)), tf.int64)
+    return tf.concat(rows, 1)
 
 
-def _leveled(split: Split, name: str, view: View, class_names: list[str]) -> tuple[Split, int]:
-    """Pictures in memory as fingerprinted levels, and how many lose their colour in the view."""
+def _leveled(split: Split, view: View, sketched: bool) -> tuple[Split, np.ndarray]:
+    """Pictures in memory as uint8 levels, and a row for each one that the scale accepts."""
     reader, scale = split.reader, view.scale
     assert isinstance(reader, Arrays)
     kept, size = scale.keeps(reader.pixels.dtype.name), math.prod(reader.pixels.shape[1:])
-    levels = reader.pixels if kept else np.empty(reader.pixels.shape, np.uint8)
-    usable, found, coloured = [], [], 0
-    for rows in np.array_split(
-        split.rows, min(len(split), len(split) * size // _VALUES_AT_ONCE + 1)
-    ):
+    pixels = reader.pixels if kept else np.empty(reader.pixels.shape, np.uint8)
+    found, at_once = [], max(1, _VALUES_AT_ONCE // size)
+    for start in range(0, len(split), at_once):
+        rows = split.rows[start : start + at_once]
         values = tf.constant(reader.fetch(rows))
-        usable.append(scale.accepts(values))
+        usable, levels = np.asarray(scale.accepts(values)), scale.levels(values)
         if not kept:
-            levels[rows] = scale.levels(values)
+            pixels[rows] = levels
         # Floats that stand for an 8-bit picture are the same picture as its file.
         values = Scale().levels(values) if scale.kind == "8-bit" else values
-        found.append(fingerprints(tf.broadcast_to(values, (*values.shape[:3], 3))))
-        coloured += int(np.sum(_is_coloured(values))) if view.channels < values.shape[3] else 0
-    readable = np.flatnonzero(np.concatenate(usable))
-    _report_skipped(split, name, readable, class_names, scale)
-    leveled = Split(
-        Arrays(levels, reader.key), split.rows, split.labels, None, np.concatenate(found)
-    )
-    return leveled.take(readable), coloured
+        facts = np.array(_facts(values, levels, view, sketched))
+        facts[:, _POSITION] = start + np.arange(len(rows))
+        found.append(facts[usable])
+    return dataclasses.replace(split, reader=Arrays(pixels, reader.key)), np.concatenate(found)
 
 
 def _bytes_per_picture(split: Split, view: View, whole: bool) -> float:
@@ -117,23 +137,26 @@ def _bytes_per_picture(split: Split, view: View, whole: bool) -> float:
     return float(np.mean(sizes.prod(1) * shrink**2)) * view.channels
 
 
-def _index(split: Split, name: str, view: View, whole: bool, cache: Cache | None) -> np.ndarray:
+def _index(
+    split: Split, name: str, view: View, whole: bool, cache: Cache | None, sketched: bool
+) -> np.ndarray:
     """`_decode`, whose result is remembered for files that do not fill a cache."""
-    decode = functools.partial(_decode, split, name, view, whole, cache)
+    decode = functools.partial(_decode, split, name, view, whole, cache, sketched)
     if cache is not None or not split.reader.encoded:
         return decode()
-    key = digest(split.reader.stamp(), split.rows, view, whole)
+    key = digest(split.reader.stamp(), split.rows, view, whole, sketched)
     return remembered(f"pictures-{_DECODER}-{key}", decode)
 
 
-def _decode(split: Split, name: str, view: View, whole: bool, cache: Cache | None) -> np.ndarray:
+def _decode(
+    split: Split, name: str, view: View, whole: bool, cache: Cache | None, sketched: bool
+) -> np.ndarray:
     """Decode every picture, and give a row for each readable one."""
     reader = split.reader
 
     def examine(values: Tensor) -> tuple[Tensor, Tensor]:
-        coloured = _is_coloured(values[None])[0] if view.channels == 1 else False
-        facts = tf.stack([fingerprints(values[None])[0], tf.cast(coloured, tf.int64)])
-        return facts, checked_levels(values[None], view.scale)[0] if reader.encoded else values
+        levels = checked_levels(values[None], view.scale) if reader.encoded else values[None]
+        return _facts(values[None], levels, view, sketched)[0], levels[0]
 
     def look(position: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         facts, picture = with_values(item, examine) if reader.encoded else examine(item)
@@ -146,7 +169,9 @@ def _decode(split: Split, name: str, view: View, whole: bool, cache: Cache | Non
             picture = view.framed(picture[None])[0]
         # A picture that is not kept has to pass its checks all the same.
         with tf.control_dependencies([picture]):
-            row = tf.concat([[position], facts, tf.cast(description, tf.int64)], 0)
+            known = tf.concat([[position], tf.cast(description, tf.int64)], 0)
+            columns = np.r_[_POSITION, _DESCRIPTION][:, None]
+            row = tf.tensor_scatter_nd_update(facts, columns, known)
         return row, () if cache is None else picture
 
     dataset = (
@@ -159,7 +184,7 @@ def _decode(split: Split, name: str, view: View, whole: bool, cache: Cache | Non
         # Views are often tiny, and then Python's time per element would be most of the pass.
         .batch(1 if whole and cache is not None else 64)
     )
-    found = [np.empty((0, _DESCRIPTION.stop), np.int64)]
+    found = [np.empty((0, _COLUMNS), np.int64)]
     with console.Progress(f"Reading the {name} pictures", len(split)) as progress:
         for rows, pictures in bounded(dataset).as_numpy_iterator():
             found.append(rows.copy())
@@ -174,15 +199,17 @@ def _readable(split: Split, found: np.ndarray, whole: bool, cache: Cache | None)
     kept = split.take(found[:, _POSITION])
     contents = found[:, _FINGERPRINT].copy() if kept.fingerprints is None else kept.fingerprints
     descriptions = found[:, _DESCRIPTION].astype(np.int32) if whole else None
+    kept = dataclasses.replace(kept, descriptions=descriptions, fingerprints=contents)
     if cache is None:
-        return Split(kept.reader, kept.rows, kept.labels, descriptions, contents)
+        return kept
     cache.origin = kept.reader, kept.rows
-    return Split(cache, np.arange(len(kept)), kept.labels, descriptions, contents)
+    return dataclasses.replace(kept, reader=cache, rows=np.arange(len(kept)))
 
 
 def _report_skipped(
-    split: Split, name: str, readable: np.ndarray, class_names: list[str], scale: Scale
+    split: Split, name: str, found: np.ndarray, class_names: list[str], scale: Scale
 ) -> None:
+    readable = found[:, _POSITION]
     skipped = np.delete(split.rows, readable)
     if not len(skipped):
         return

@@ -143,10 +143,18 @@ def _once_each(walk: Walk, root: Path, classes: Classes) -> Classes:
         for path in paths:
             claims[os.path.realpath(path)].append((name, path))
     kept, prefix, real_root = set(), len(str(root)), os.path.realpath(root)
-    for real, claimants in claims.items():
-        homes = [path for _, path in claimants if real_root + path[prefix:] == real]
-        if homes or len({name for name, _ in claimants}) == 1:
-            kept.add(homes[0] if homes else claimants[0][1])
+
+    def is_direct(path: str | Path) -> bool:
+        return os.path.realpath(path) == real_root + str(path)[prefix:]
+
+    for claimants in claims.values():
+        best = claimants
+        if len(claimants) > 1:
+            # The file itself has the first claim, and then a link that lies in a real folder.
+            best = [claim for claim in claimants if is_direct(claim[1])]
+            best = best or [c for c in claimants if is_direct(Path(c[1]).parent)] or claimants
+        if len({name for name, _ in best}) == 1:
+            kept.add(best[0][1])
         for _, path in claimants:
             if path not in kept:
                 walk.leave_out(path, "reached a second time through a link")

@@ -1,7 +1,7 @@
 """Test and validation splits that hold nothing a model trains on, or has trained on before.
 
-Pictures are told apart by their fingerprints, so names, order and formats play no part, and
-copies of a picture always share a side.
+Pictures are told apart by their contents, so names, order and formats play no part, and copies of
+a picture share a side.
 """
 
 import dataclasses
@@ -23,8 +23,11 @@ def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> D
 
     `seen` has the fingerprints of the pictures that a base or a probed model has trained on.
     """
-    columns = (each for s in data.splits().values() for each in (s.contents, s.labels))
+    splits = data.splits().values()
+    columns = (each for split in splits for each in (split.contents, split.labels))
     data = dataclasses.replace(data, identity=digest(data.class_names, *columns))
+    if len(seen):  # A copy of a picture that was trained on is not new either.
+        seen = np.concatenate([s.identities[np.isin(s.contents, seen)] for s in splits])
     train, validation, test = data.train, data.validation, data.test
     if test is None:
         validation, test = None, validation
@@ -34,32 +37,32 @@ def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> D
         train, test = _separated(train, test, "test", seen)
     if validation:
         train, validation = _separated(train, validation, "validation", seen)
-    if validation and test and (twice := np.isin(validation.contents, test.contents)).any():
+    if validation and test and (twice := np.isin(validation.identities, test.identities)).any():
         console.say(f"{twice.sum():,} validation pictures are test pictures too, and only test.")
         validation = validation.take(~twice)
     # Where copies disagree about the class, neither label can be scored.
     barred = np.union1d(seen, _disputed(train, data.class_names))
     if len(np.unique(train.labels)) > 1:
         train, test = _every_class_tested(train, test, barred, settings, data.class_names)
-    if settings.needs_labels and not test and not np.isin(train.contents, seen).any():
+    if settings.needs_labels and not test and not np.isin(train.identities, seen).any():
         raise InputError(
             f"{settings.dataset} has one distinct picture a class, so none to test on."
         )
     if settings.validation_fraction and not validation:
         chosen = _validation_side(train, settings.validation_fraction, settings.seed, barred)
         train, validation = train.take(~chosen), train.take(chosen)
-    splits = {"train": train, "validation": validation, "test": test}
-    return data.with_splits(splits).limited(settings.max_examples, settings.seed)
+    named = {"train": train, "validation": validation, "test": test}
+    return data.with_splits(named).limited(settings.max_examples, settings.seed)
 
 
-def test_side(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.ndarray:
+def tested(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.ndarray:
     """Whether each example is tested: about `share` of each class, and never a `barred` picture.
 
     A picture is tested if its fingerprint lies in the lowest `share` of all possible ones, which
     no other picture can change. Only where chance gives a class under half its due, or over one
     and a half times it, do the nearest pictures cross. A class of two or more is on both sides.
     """
-    pictures, first = np.unique(split.contents.view(np.uint64), return_index=True)
+    pictures, first = np.unique(split.identities.view(np.uint64), return_index=True)
     order = np.argsort(split.labels[first], kind="stable")
     pictures, labels = pictures[order], split.labels[first][order]
     low, free = pictures < share * 2.0**64, ~np.isin(pictures.view(np.int64), barred)
@@ -68,15 +71,15 @@ def test_side(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.nd
     fewest = np.maximum(1, np.where(lost, np.rint(due), due // 2))
     counts = np.minimum(np.clip(lucky, fewest, np.ceil(1.5 * due)), sizes - 1)
     chosen = pictures[free][ranks(labels[free])[0] < counts[labels[free]]]
-    return np.isin(split.contents, chosen.view(np.int64))
+    return np.isin(split.identities, chosen.view(np.int64))
 
 
 def _validation_side(split: Split, share: float, seed: int, barred: np.ndarray) -> np.ndarray:
     """A seeded `share` of the distinct pictures, in the classes' proportions."""
-    distinct = split.take(np.sort(np.unique(split.contents, return_index=True)[1]))
-    spare = distinct.contents[distinct.ranking(seed)[len(np.unique(distinct.labels)) :]]
+    distinct = split.take(np.sort(np.unique(split.identities, return_index=True)[1]))
+    spare = distinct.identities[distinct.ranking(seed)[len(np.unique(distinct.labels)) :]]
     spare = spare[~np.isin(spare, barred)]
-    return np.isin(split.contents, spare[-max(1, round(share * len(distinct))) :])
+    return np.isin(split.identities, spare[-max(1, round(share * len(distinct))) :])
 
 
 def _separated(train: Split, held: Split, name: str, seen: np.ndarray) -> tuple[Split, Split]:
@@ -85,29 +88,29 @@ def _separated(train: Split, held: Split, name: str, seen: np.ndarray) -> tuple[
     A shared picture leaves the training split, which keeps a published test split whole. Where
     that would cost a class most of its training pictures, it leaves the other split instead.
     """
-    if (known := np.isin(held.contents, seen)).any():
+    if (known := np.isin(held.identities, seen)).any():
         console.say(
             f"The model has already trained on {known.sum():,} of the {len(held):,} {name} "
             "pictures, so they are not scored."
         )
         held = held.take(~known)
-    shared = np.isin(train.contents, held.contents)
+    shared = np.isin(train.identities, held.identities)
     if not shared.any():
         return train, held
     mostly = np.bincount(train.labels, shared) > np.bincount(train.labels) / 2
-    unscored = np.isin(held.contents, train.contents[mostly[train.labels]])
-    count, rest = np.isin(held.contents, train.contents).sum(), held.take(~unscored)
+    unscored = np.isin(held.identities, train.identities[mostly[train.labels]])
+    count, rest = np.isin(held.identities, train.identities).sum(), held.take(~unscored)
     outcomes = {"left out of training": count - unscored.sum(), "not scored": unscored.sum()}
     console.say(
         f"{count:,} of the {len(held):,} {name} pictures are among the training pictures too: "
         + " and ".join(f"{n:,} {'is' if n == 1 else 'are'} {o}" for o, n in outcomes.items() if n)
         + "."
     )
-    return train.take(~np.isin(train.contents, rest.contents)), rest
+    return train.take(~np.isin(train.identities, rest.identities)), rest
 
 
 def _disputed(split: Split, class_names: list[str]) -> np.ndarray:
-    """The pictures that are in more than one class."""
+    """The identities of the pictures that are in more than one class."""
     order = np.lexsort((split.labels, split.contents))
     clashes = np.flatnonzero(
         (np.diff(split.contents[order]) == 0) & (np.diff(split.labels[order]) > 0)
@@ -122,7 +125,7 @@ def _disputed(split: Split, class_names: list[str]) -> np.ndarray:
             f"Pictures in more than one class: {len(pictures):,}, such as {one} and {other}. "
             "They are trained on, and not scored."
         )
-    return pictures
+    return split.identities[np.isin(split.contents, pictures)]
 
 
 def _every_class_tested(
@@ -130,7 +133,7 @@ def _every_class_tested(
 ) -> tuple[Split, Split | None]:
     """Hold out training pictures of the classes that the test split lacks."""
     most = min(len(test), MOST_TESTED) if test else MOST_TESTED
-    chosen = test_side(train, min(TEST_SHARE, most / len(train)), barred)
+    chosen = tested(train, min(TEST_SHARE, most / len(train)), barred)
     if test:
         chosen &= ~np.isin(train.labels, test.labels)
     more = train.take(chosen)
@@ -146,5 +149,8 @@ def _every_class_tested(
     console.say(
         f"The test split lacks {some(lacking)}: holding out {len(more):,} training pictures for it."
     )
-    labels, contents = np.append(test.labels, more.labels), np.append(test.contents, more.contents)
-    return train.take(~chosen), Split(reader, np.arange(len(labels)), labels, None, contents)
+    labels, *known = (
+        np.append(getattr(test, each), getattr(more, each))
+        for each in ("labels", "contents", "identities")
+    )
+    return train.take(~chosen), Split(reader, np.arange(len(labels)), labels, None, *known)

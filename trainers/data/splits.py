@@ -20,6 +20,7 @@ class Split:
     Attributes:
         descriptions: For random crops, what `crops.describe` gives for each picture.
         fingerprints: Once the pictures are decoded, a 64-bit hash of each one's pixels.
+        originals: With them, the fingerprint that each picture shares with its inexact copies.
     """
 
     reader: Reader
@@ -27,6 +28,7 @@ class Split:
     labels: np.ndarray
     descriptions: np.ndarray | None = None
     fingerprints: np.ndarray | None = None
+    originals: np.ndarray | None = None
 
     @classmethod
     def whole(cls, reader: Reader, labels: np.ndarray) -> "Split":
@@ -42,9 +44,14 @@ class Split:
         assert self.fingerprints is not None, "`decoding.decoded` gives a split its fingerprints."
         return self.fingerprints
 
+    @property
+    def identities(self) -> np.ndarray:
+        """A number for each picture, which only its copies share."""
+        return self.contents if self.originals is None else self.originals
+
     def take(self, positions: np.ndarray) -> "Split":
         """The examples at these positions, or where this mask is true."""
-        columns = self.rows, self.labels, self.descriptions, self.fingerprints
+        columns = self.rows, self.labels, self.descriptions, self.fingerprints, self.originals
         rows, labels, *others = (None if each is None else each[positions] for each in columns)
         assert rows is not None and labels is not None
         return Split(self.reader, rows, labels, *others)
@@ -52,7 +59,7 @@ class Split:
     def stored(self) -> "Split":
         """The same examples, read from where they are stored and not from a cache."""
         reader, rows = self.reader.source(self.rows)
-        return Split(reader, rows, self.labels, fingerprints=self.fingerprints)
+        return dataclasses.replace(self, reader=reader, rows=rows, descriptions=None)
 
     def ranking(self, seed: int, first: int = 1) -> np.ndarray:
         """A seeded order of the positions: `first` of every class, then each in proportion."""

@@ -121,7 +121,7 @@ class _Growth:
         test = self.setup.data.test
         if probabilities is None or test is None:
             return {"accuracy": None, "top5_accuracy": None}
-        distinct, names = len(np.unique(test.contents)), self.setup.data.class_names
+        distinct, names = len(np.unique(test.identities)), self.setup.data.class_names
         found = scoring.scores(probabilities.argmax(1), test.labels, names, distinct)
         return found | {"top5_accuracy": scoring.accuracy(probabilities, test.labels, top=5)}
 

@@ -50,7 +50,7 @@ def about_test(data: Data) -> dict[str, Any]:
     untested = np.setdiff1d(data.train.labels, labels)
     return {
         "pictures": len(labels),
-        "distinct_pictures": len(np.unique(data.test.contents)) if data.test else 0,
+        "distinct_pictures": len(np.unique(data.test.identities)) if data.test else 0,
         "guessing_accuracy": float(np.bincount(labels).max() / len(labels)) if data.test else None,
         "uneven": bool(data.test) and any(map(scoring.is_uneven, (labels, data.train.labels))),
         "untested_classes": [data.class_names[label] for label in untested],

@@ -46,6 +46,11 @@ def by_suffix(suffix: str) -> bool | None:
     return is_decoded or bool(_UNREADABLE_SUFFIXES.fullmatch(suffix))
 
 
+def is_unreadable(suffix: str) -> bool:
+    """Whether a suffix is that of a kind of picture that is not decoded, such as camera raw."""
+    return bool(_UNREADABLE_SUFFIXES.fullmatch(suffix)) and suffix != ".avif"
+
+
 def by_header(file: BinaryIO) -> bool:
     """Whether a file starts as a picture does, even one that will be refused."""
     if _CERTAIN_HEADERS.match(file.read(_HEADER_BYTES)):

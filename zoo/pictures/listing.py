@@ -9,10 +9,12 @@ from pathlib import Path
 from zoo import outputs
 from zoo.errors import InputError
 from zoo.pictures import files
+from zoo.pictures.formats import is_unreadable
 
 _LITTER = ("__MACOSX", "@eaDir", "__pycache__", "Thumbs.db", "desktop.ini")
 _NO_PICTURE = "of a kind that is no picture"
 _OWN_OUTPUT = "written by Layerwise"
+_TWIN = "with a readable picture of the same name"
 _CIRCLE = "linking back to an enclosing folder"
 
 RUN_FILES = re.compile(
@@ -72,7 +74,17 @@ class Walk:
                 pictures.append(entry.path)
             else:
                 self.leave_out(entry.path, _NO_PICTURE)
-        return sorted(folders), sorted(pictures)
+        return sorted(folders), sorted(self._without_twins(pictures))
+
+    def _without_twins(self, pictures: list[str]) -> list[str]:
+        """Cameras and converters leave a file that we cannot read beside one that we can."""
+        parts = [os.path.splitext(path) for path in pictures]  # noqa: PTH122
+        unreadable = {end for end in {end for _, end in parts} if is_unreadable(end.lower())}
+        readable = {stem for stem, end in parts if end not in unreadable} if unreadable else ()
+        twins = {stem + end for stem, end in parts if end in unreadable and stem in readable}
+        for path in twins:
+            self.leave_out(path, _TWIN)
+        return [path for path in pictures if path not in twins]
 
     def find(self, folder: str | Path) -> Iterator[str]:
         """Every picture under a folder, at any depth."""

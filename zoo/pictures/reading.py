@@ -107,7 +107,11 @@ def viewer(view: View, serving: bool = False) -> Callable[[Tensor], Tensor]:
 
     def look(image_bytes: Tensor) -> Tensor:
         views = tf.TensorSpec(view.shape, tf.uint8)
-        return tf.map_fn(look_at, image_bytes, fn_output_signature=views)
+        # One at a time, or a request would need the memory of ten of its files.
+        at_once = 1 if serving else None
+        return tf.map_fn(
+            look_at, image_bytes, fn_output_signature=views, parallel_iterations=at_once
+        )
 
     return tf.function(look, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
 
