@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import time
@@ -51,6 +53,18 @@ def best_in_turn(
 
 def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     return best_in_turn([work], repeats)[0]
+
+
+def processor_kind() -> str:
+    """The processor's name, the instruction sets that decide its speed, and any limit on them."""
+    about = Path("/proc/cpuinfo").read_text()
+    name = re.search(r"model name\s*: (.*)", about)
+    sets = [
+        each for each in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if each in about.split()
+    ]
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA")
+    parts = [name[1] if name else platform.machine(), *sets]
+    return " ".join(parts) + (f" (held to {limit})" if limit else "")
 
 
 def record(table: str, row: dict[str, Any], key: Sequence[str]) -> None:

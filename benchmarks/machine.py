@@ -5,7 +5,7 @@ python -m benchmarks.machine
 
 import tensorflow as tf
 
-from benchmarks.common import best_seconds, record
+from benchmarks.common import best_seconds, processor_kind, record
 
 SIDE = 2048
 
@@ -13,4 +13,5 @@ if __name__ == "__main__":
     for dtype in ("float32", "bfloat16"):
         matrix = tf.cast(tf.random.normal((SIDE, SIDE)), dtype)
         seconds = best_seconds(lambda matrix=matrix: matrix @ matrix, 20)
-        record("machine", {"dtype": dtype, "gflops": 2 * SIDE**3 / seconds / 1e9}, key=["dtype"])
+        row = {"dtype": dtype, "gflops": 2 * SIDE**3 / seconds / 1e9}
+        record("machine", row | {"processor": processor_kind()}, key=["dtype"])
