@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from zoo.layers import pooling
+from zoo.layers.building import check_built
 from zoo.layers.cloning import clone
 from zoo.layers.convolution import convolve
 from zoo.layers.normalization import BatchNorm
@@ -28,6 +29,7 @@ class Block(keras.layers.Layer):
 
     def frozen(self) -> "Block":
         """A copy for inference."""
+        check_built(self)
         block = clone(self)
         block.trainable = False
         return block
@@ -100,6 +102,7 @@ class GreedyBlock(Block):
 
     def frozen(self) -> "GreedyBlock":
         """A copy for inference, with batch norm folded into its kernel and bias."""
+        check_built(self)
         weights = [weight for weight in self._folded_weights() if weight is not None]
         changes = {"batch_norm": False, "use_bias": len(weights) == 2, "trainable": False}
         block = GreedyBlock.from_config(

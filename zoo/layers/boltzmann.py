@@ -7,6 +7,7 @@ from keras import ops
 
 from zoo.layers import pooling
 from zoo.layers.block import Block
+from zoo.layers.building import build_for
 from zoo.layers.probabilistic_pooling import ProbabilisticMaxPooling
 from zoo.types import Seed, Shape, Tensor
 
@@ -19,6 +20,9 @@ class BoltzmannLayer(Block):
 
     Sigma divides the whole energy, so with binary visibles it is a temperature. Calling the layer
     gives the pooling units' probabilities. A subclass supplies `up` and its adjoint `down`.
+
+    A method that is given visible units builds the layer for them, as the first call does. One
+    that is given only hidden units raises a ValueError until the layer is built.
     """
 
     def __init__(
@@ -56,7 +60,7 @@ class BoltzmannLayer(Block):
     @property
     def gain(self) -> Tensor:
         """1 / sigma^2."""
-        return 1 / ops.square(self.sigma)
+        return 1 / ops.square(self.sigma if self.built else float(self.initial_sigma))
 
     def hidden_logits(self, visible: Tensor) -> Tensor:
         return (ops.cast(self.up(visible), "float32") + self.hidden_bias) * self.gain
@@ -80,6 +84,7 @@ class BoltzmannLayer(Block):
         return self._visible_energy(visible) - _total(blocks)
 
     def _visible_energy(self, visible: Tensor) -> Tensor:
+        build_for(self, visible)
         visible = ops.cast(visible, "float32")
         if self.visible == "gaussian":
             return _total(ops.square(visible - self.visible_bias)) / 2 * self.gain
@@ -105,6 +110,7 @@ class BoltzmannLayer(Block):
             drawn = self.sample_visible(self.sample_hidden(visible, first), second)
             return ops.reshape(drawn, ops.shape(visible))
 
+        build_for(self, visible)
         return ops.fori_loop(0, steps, sweep, ops.cast(visible, "float32"))
 
     def features(self, maps: Tensor, grid: int) -> Tensor:

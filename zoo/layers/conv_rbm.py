@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from zoo.layers.boltzmann import BoltzmannLayer
+from zoo.layers.building import build_for, check_built
 from zoo.types import Shape, Tensor
 
 # A convolution wants about this many output channels to fill the processor's vectors.
@@ -48,10 +49,12 @@ class ConvRBM(BoltzmannLayer):
         self._add_weights((size, size, channels, self.filters), (channels,))
 
     def up(self, visible: Tensor) -> Tensor:
+        build_for(self, visible)
         visible, kernel = (ops.cast(x, self.compute_dtype) for x in (visible, self.kernel))
         return ops.conv(visible, kernel, padding=self.padding)
 
     def down(self, hidden: Tensor) -> Tensor:
+        check_built(self)
         hidden, kernel = (ops.cast(x, self.compute_dtype) for x in (hidden, self.kernel))
         return transposed_convolution(hidden, kernel, self.padding)
 

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from zoo.layers.block import Block
+from zoo.layers.building import build_for, check_built
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -70,10 +71,12 @@ class DCGAN(Block):
 
     def judge(self, pictures: Tensor) -> Tensor:
         """The logits (B,) of each picture's being real."""
+        build_for(self, pictures)
         return ops.cast(self.discriminator(pictures), "float32")[:, 0]
 
     def generate(self, latents: Tensor, training: bool = False) -> Tensor:
         """Pictures in float32, from (B, latent_size)."""
+        check_built(self)
         height, width, _ = self.picture_shape
         maps = self.generator(latents, training=training)[:, :height, :width]
         return ops.tanh(ops.cast(maps, "float32"))

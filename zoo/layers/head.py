@@ -9,6 +9,7 @@ from keras import ops
 
 from zoo.layers import pooling
 from zoo.layers.block import GreedyBlock
+from zoo.layers.building import check_built
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -107,6 +108,7 @@ class AuxiliaryHead(keras.layers.Layer):
 
     def frozen(self) -> "AuxiliaryHead":
         """A copy for inference, with every batch norm folded into the kernel beside it."""
+        check_built(self)
         config = self.get_config()
         config.update(trainable=False, pooled_norm=None, hidden_norm=False)
         config["blocks"] = [block.frozen() for block in self.blocks]

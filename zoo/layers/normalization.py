@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo.layers.building import check_built
 from zoo.types import Shape, Tensor
 
 
@@ -49,6 +50,7 @@ class BatchNorm(keras.layers.Layer):
 
     def affine(self) -> tuple[Tensor, Tensor]:
         """The factor and offset per channel that the layer applies once it is frozen."""
+        check_built(self)
         return self._affine(self.mean, self.variance)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:

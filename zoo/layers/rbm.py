@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from zoo.layers.boltzmann import BoltzmannLayer
+from zoo.layers.building import build_for, check_built
 from zoo.types import Shape, Tensor
 
 
@@ -36,11 +37,13 @@ class RBM(BoltzmannLayer):
         self._add_weights((math.prod(input_shape[1:]), self.units), tuple(input_shape[1:]))
 
     def up(self, visible: Tensor) -> Tensor:
+        build_for(self, visible)
         flat = ops.reshape(ops.cast(visible, self.compute_dtype), (-1, self.kernel.shape[0]))
         sent = ops.matmul(flat, ops.cast(self.kernel, self.compute_dtype))
         return ops.reshape(sent, (-1, *self.compute_output_shape(visible.shape)[1:]))
 
     def down(self, hidden: Tensor) -> Tensor:
+        check_built(self)
         flat = ops.reshape(ops.cast(hidden, self.compute_dtype), (-1, self.units))
         sent = ops.matmul(flat, ops.transpose(ops.cast(self.kernel, self.compute_dtype)))
         return ops.reshape(sent, (-1, *self.visible_bias.shape))
