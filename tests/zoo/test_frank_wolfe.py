@@ -169,6 +169,9 @@ def fit(optimizer):
 
 fit(zoo.optimizers.FrankWolfe(0.5, {"conv": smooth, "*": thin}))
 print(smooth.usage(layers[0].kernel), thin.usage(layers[2].kernel))
+smooth, thin = GridTVBall(0.2), NuclearBall(0.2)
+fit(zoo.optimizers.FrankWolfe(0.5, {"conv": smooth, "*": thin}, adaptive=True))
+print(smooth.usage(layers[0].kernel), thin.usage(layers[2].kernel))
 fit(zoo.optimizers.PathCG(model, 0.5, radius=0.1))
 print(zoo.path_norm(model) / 0.1)
 """
@@ -176,4 +179,4 @@ print(zoo.path_norm(model) / 0.1)
 
 def test_the_bounds_hold_on_jax_without_tensorflow():
     _, output, errors = helpers.finish(helpers.start("-c", ON_JAX, KERAS_BACKEND="jax"))
-    assert [0.3 < float(each) <= 1 + 1e-5 for each in output.split()] == [True] * 3, errors
+    assert [0.3 < float(each) <= 1 + 1e-5 for each in output.split()] == [True] * 5, errors

@@ -11,6 +11,8 @@ from zoo.types import Shape, Tensor
 
 Tensors = list[Tensor]
 
+_BISECTIONS = 20
+
 
 class ConstraintSet:
     """The weights whose `norms` are each within a bound. Most sets have one: their radius.
@@ -27,11 +29,12 @@ class ConstraintSet:
     """Whether one bound spans several layers' kernels."""
 
     default_expansion = 8.0
-    """Chosen on a plain CNN at the default rate, well below where its ReLUs die."""
+    """What `expansion` is when it is not given."""
 
     def __init__(self, radius: float | None = None, *, expansion: float | None = None) -> None:
         self.radius = positive("radius", radius)
-        self.expansion = positive("expansion", expansion) or self.default_expansion
+        self._given_expansion = positive("expansion", expansion)
+        self.expansion = self._given_expansion or self.default_expansion
 
     @property
     def bounds(self) -> tuple[float | None, ...]:
@@ -55,6 +58,18 @@ class ConstraintSet:
     def quick_atoms(self, gradients: Tensors, memory: Tensor) -> tuple[list[Tensors], Tensor]:
         """What training takes for `unit_atoms`: always feasible, and nearly as good."""
         return self.unit_atoms(gradients), memory
+
+    def quick_share(self, weights: Tensors, bounds: Tensor) -> Tensor:
+        """What training takes for `share`: never less than it, and cheap enough for every step."""
+        return self.share(weights, bounds)
+
+    def projects(self, shape: Shape) -> bool:
+        """Whether `nearest` is cheap enough for every step, on a weight of this shape."""
+        return False
+
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        """The point of the set that is nearest to weights outside it: their projection."""
+        raise NotImplementedError
 
     def norm(self, weights: Any) -> Tensor:
         """What the radius bounds."""
@@ -85,13 +100,22 @@ class ConstraintSet:
         """`oracle` under these bounds."""
         return combined(self.unit_atoms(normalized(gradients)[0]), bounds)
 
-    def bounds_for(self, weights: Tensors) -> Tensor:
-        """The bounds, with those that were left open derived from these initial weights."""
+    def bounds_for(self, weights: Tensors, roomy: bool = False) -> Tensor:
+        """The bounds, with those that were left open derived from these initial weights.
+
+        Unless `expansion` was given, `roomy` bounds also hold twice the weights, and are no
+        tighter for weights that start unusually small.
+        """
         if None not in self.bounds:
             return self._given()
         weights = [_typical_if_zero(each) for each in weights]
+        roomy = roomy and self._given_expansion is None
+        if roomy:
+            weights = [_at_least_typical(each) for each in weights]
         lengths = ops.stack([length(atom) for atom in self.unit_atoms(normalized(weights)[0])])
         derived = self.expansion * length(weights) / ops.where(lengths > 0, lengths, 1)
+        if roomy:
+            derived = ops.maximum(derived, 2 * self._scaled_norms(weights))
         return ops.stack(
             [ops.cast(each or derived[n], "float32") for n, each in enumerate(self.bounds)]
         )
@@ -113,7 +137,7 @@ class ConstraintSet:
         return results if self.joint and isinstance(given, Sequence) else results[0]
 
     def get_config(self) -> dict[str, Any]:
-        return {"radius": self.radius, "expansion": self.expansion}
+        return {"radius": self.radius, "expansion": self._given_expansion}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "ConstraintSet":
@@ -167,6 +191,26 @@ def unit(tensor: Tensor, axis: int | None = None, size: float = 1.0) -> Tensor:
     return tensor * (size * ops.rsqrt(ops.sum(ops.square(tensor), axis) + 1e-24))
 
 
+def thresholded(sizes: Tensor, largest: Tensor, total: Tensor) -> Tensor:
+    """The nearest numbers to these, none below 0, that are <= `largest` and sum to <= `total`.
+
+    They are clip(sizes - t, 0, largest). Bisection finds t, from the side that keeps the sum.
+    """
+
+    def lowered(threshold: Tensor) -> Tensor:
+        return ops.clip(sizes - threshold, 0, largest)
+
+    def halve(_: Tensor, ends: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        low, high = ends
+        middle = (low + high) / 2
+        enough = ops.sum(lowered(middle)) <= total
+        return ops.where(enough, low, middle), ops.where(enough, middle, high)
+
+    return lowered(
+        ops.fori_loop(0, _BISECTIONS, halve, (ops.zeros((), "float32"), ops.max(sizes)))[1]
+    )
+
+
 def as_matrix(weight: Tensor) -> Tensor:
     """A kernel with one column per filter. A vector is one row."""
     return ops.reshape(weight, (-1, weight.shape[-1] if len(weight.shape) else 1))
@@ -176,6 +220,12 @@ def positive(name: str, value: float | None) -> float | None:
     if value is not None and not 0 < value < math.inf:
         raise ValueError(f"`{name}` must be a positive number; got {value}.")
     return None if value is None else float(value)
+
+
+def _at_least_typical(weight: Tensor) -> Tensor:
+    """Scale a kernel up, if need be, until its filters have an average length of 1."""
+    typical = as_matrix(weight).shape[1] ** 0.5
+    return weight * ops.maximum(typical / ops.maximum(length([weight]), 1e-18), 1)
 
 
 def _typical_if_zero(weight: Tensor) -> Tensor:

@@ -6,12 +6,17 @@ from typing import Any
 import keras
 from keras import ops
 
-from zoo.constraints.base import Ball, as_matrix, length, unit
-from zoo.types import Tensor
+from zoo.constraints.base import Ball, Tensors, as_matrix, length, thresholded, unit
+from zoo.types import Shape, Tensor
+
+
+class _EntrywiseBall(Ball):
+    def projects(self, shape: Shape) -> bool:
+        return True
 
 
 @keras.saving.register_keras_serializable("layerwise")
-class FrobeniusBall(Ball):
+class FrobeniusBall(_EntrywiseBall):
     """sqrt(sum w^2) <= radius. Its atom is the normalised gradient."""
 
     def measure(self, weight: Tensor) -> Tensor:
@@ -20,9 +25,12 @@ class FrobeniusBall(Ball):
     def extreme_point(self, gradient: Tensor) -> Tensor:
         return unit(gradient)
 
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        return self.shrunk(weights, bounds)
+
 
 @keras.saving.register_keras_serializable("layerwise")
-class LInfBall(Ball):
+class LInfBall(_EntrywiseBall):
     """max |w| <= radius. Its atom is the gradient's sign."""
 
     default_expansion = 15.0
@@ -33,9 +41,12 @@ class LInfBall(Ball):
     def extreme_point(self, gradient: Tensor) -> Tensor:
         return ops.sign(gradient)
 
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        return [ops.clip(weights[0], -bounds[0], bounds[0])]
+
 
 @keras.saving.register_keras_serializable("layerwise")
-class L1Ball(Ball):
+class L1Ball(_EntrywiseBall):
     """sum |w| <= radius. Its atom is one entry, so a step raises only one weight."""
 
     default_expansion = 15.0
@@ -46,8 +57,11 @@ class L1Ball(Ball):
     def extreme_point(self, gradient: Tensor) -> Tensor:
         return ops.sign(gradient) * _largest(ops.abs(gradient), 1)
 
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        return [ops.sign(weights[0]) * thresholded(ops.abs(weights[0]), bounds[0], bounds[0])]
 
-class _FewAtOnce(Ball):
+
+class _FewAtOnce(_EntrywiseBall):
     """max(max size, sum of sizes / k) <= radius. An atom has k parts of size 1, and no others."""
 
     def __init__(self, radius: float | None, k: float, expansion: float | None) -> None:
@@ -62,6 +76,11 @@ class _FewAtOnce(Ball):
     def measure(self, weight: Tensor) -> Tensor:
         sizes = self.sizes(weight)
         return ops.maximum(ops.max(sizes), ops.sum(sizes) / self._count(sizes))
+
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        sizes = self.sizes(weights[0])
+        allowed = thresholded(sizes, bounds[0], self._count(sizes) * bounds[0])
+        return [ops.reshape(weights[0] * (allowed / (sizes + 1e-30)), weights[0].shape)]
 
     def chosen(self, gradient: Tensor) -> Tensor:
         sizes = self.sizes(gradient)

@@ -1,19 +1,30 @@
 """Balls whose norm looks at singular values. A kernel is one (kh * kw * c_in) x c_out matrix."""
 
+import math
+from collections.abc import Callable
+
 import keras
 import numpy as np
 from keras import ops
 
-from zoo.constraints.base import Ball, Tensors, as_matrix, unit
+from zoo.constraints.base import Ball, Tensors, as_matrix, length, thresholded, unit
 from zoo.types import Shape, Tensor
 
-_SQUARINGS, _POWER_STEPS, _NEWTON_STEPS = 16, 2, 5
+_SQUARINGS, _POWER_STEPS, _NEWTON_STEPS, _BOUNDING_SQUARINGS = 16, 2, 5, 5
 # No singular value that `orthogonalize` returns is above this.
 _NEWTON_CEILING = 1.21
+# An SVD at every step is affordable up to this rows x columns x rank, such as 1024 x 256 x 256.
+_MOST_SVD_WORK = 2**26
+
+
+class _SingularBall(Ball):
+    def projects(self, shape: Shape) -> bool:
+        sides = math.prod(shape[:-1]), math.prod(shape[-1:])
+        return max(sides) * min(sides) ** 2 <= _MOST_SVD_WORK
 
 
 @keras.saving.register_keras_serializable("layerwise")
-class NuclearBall(Ball):
+class NuclearBall(_SingularBall):
     """The sum of the singular values <= radius. Its atom is the leading pair, u v'.
 
     Training finds v by a few power iterations from the last step's. `oracle` has no last step,
@@ -26,12 +37,9 @@ class NuclearBall(Ball):
     def extreme_point(self, gradient: Tensor) -> Tensor:
         matrix = as_matrix(gradient)
         wide = matrix.shape[0] < matrix.shape[1]
-        power = ops.einsum("ik,jk->ij" if wide else "ki,kj->ij", matrix, matrix)
+        power = _gram(matrix)
         for _ in range(_SQUARINGS):
-            power = unit(power)
-            # Products of vanishing entries are subnormal, which some processors crawl through.
-            power = ops.where(ops.abs(power) > 1e-12, power, 0)
-            power = ops.matmul(power, power)
+            power = _squared_at_unit_length(power)
         leading = ops.take(power, ops.argmax(ops.diagonal(power))[None], axis=0)
         right = ops.matmul(leading, matrix) if wide else leading
         return _rank_one(gradient, unit(right))
@@ -48,9 +56,17 @@ class NuclearBall(Ball):
             right = unit(ops.matmul(_left(matrix, right), matrix))
         return [[_rank_one(gradients[0], right)]], right[0]
 
+    def quick_share(self, weights: Tensors, bounds: Tensor) -> Tensor:
+        """A matrix is the sum of its rows, or of its columns, and each of those has rank 1."""
+        squares = ops.square(as_matrix(weights[0]) / bounds[0])
+        return ops.minimum(*(ops.sum(ops.sqrt(ops.sum(squares, axis))) for axis in (0, 1)))
+
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        return _with_values(weights[0], lambda values: thresholded(values, bounds[0], bounds[0]))
+
 
 @keras.saving.register_keras_serializable("layerwise")
-class SpectralBall(Ball):
+class SpectralBall(_SingularBall):
     """The largest singular value <= radius. Its atom is U V'.
 
     `oracle` takes an SVD. Training takes Newton-Schulz iterations, scaled to stay in the ball.
@@ -70,6 +86,18 @@ class SpectralBall(Ball):
         atom = orthogonalize(as_matrix(gradients[0]), _NEWTON_STEPS) / _NEWTON_CEILING
         return [[ops.reshape(atom, gradients[0].shape)]], memory
 
+    def quick_share(self, weights: Tensors, bounds: Tensor) -> Tensor:
+        """The 128-norm of the singular values, which is at most 5% above the largest of 500."""
+        power = _gram(as_matrix(weights[0]) / bounds[0])
+        share = ops.sqrt(length([power]))
+        for count in range(2, _BOUNDING_SQUARINGS + 2):
+            power = _squared_at_unit_length(power)
+            share *= length([power]) ** 0.5**count
+        return share
+
+    def nearest(self, weights: Tensors, bounds: Tensor) -> Tensors:
+        return _with_values(weights[0], lambda values: ops.minimum(values, bounds[0]))
+
 
 def orthogonalize(matrix: Tensor, steps: int = 3, dtype: str = "float32") -> Tensor:
     """Approximate U V' of the matrix U S V' by quintic Newton-Schulz iterations.
@@ -84,6 +112,25 @@ def orthogonalize(matrix: Tensor, steps: int = 3, dtype: str = "float32") -> Ten
         factor = 2.0315 * ops.matmul(gram, gram) - 4.775 * gram
         x = ops.matmul(x, factor + 3.4445 * ops.eye(gram.shape[0], dtype=dtype))
     return ops.cast(x, ops.dtype(matrix))
+
+
+def _with_values(weight: Tensor, change: Callable[[Tensor], Tensor]) -> Tensors:
+    """The kernel with its singular values changed."""
+    left, values, right = ops.svd(as_matrix(weight), full_matrices=False)
+    return [ops.reshape(ops.matmul(left * change(values), right), weight.shape)]
+
+
+def _gram(matrix: Tensor) -> Tensor:
+    """The smaller of m m' and m' m."""
+    wide = matrix.shape[0] < matrix.shape[1]
+    return ops.einsum("ik,jk->ij" if wide else "ki,kj->ij", matrix, matrix)
+
+
+def _squared_at_unit_length(matrix: Tensor) -> Tensor:
+    matrix = unit(matrix)
+    # Products of vanishing entries are subnormal, which some processors crawl through.
+    matrix = ops.where(ops.abs(matrix) > 1e-12, matrix, 0)
+    return ops.matmul(matrix, matrix)
 
 
 def _left(matrix: Tensor, right: Tensor) -> Tensor:

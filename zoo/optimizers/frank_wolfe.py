@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from zoo.constraints import ConstraintSet, FrobeniusBall
-from zoo.constraints.base import Tensors, combined, dense, normalized
+from zoo.constraints.base import Tensors, combined, dense, length, normalized
 from zoo.optimizers import adam, joint
 from zoo.optimizers.joint import Diagnosis, JointOptimizer
 from zoo.types import Tensor
@@ -29,31 +29,44 @@ class _Group:
 
 @keras.saving.register_keras_serializable("layerwise")
 class FrankWolfe(JointOptimizer):
-    """w <- w + rate (s - w), where s = constraint.oracle(m) and m is the gradient's momentum.
+    """Keeps each kernel within a convex set, by conditional gradients.
 
-    The first step shrinks weights that start outside their set, so the bound holds after every
+    Given a `learning_rate`, it takes the classic step, where m is the gradient's momentum:
+
+        s = constraint.oracle(m)        w <- w + rate (s - w)
+
+    That step's length depends on the radius, and it always pulls w towards 0, so its rate has to
+    be tuned. Without a `learning_rate`, it takes the adaptive step, which needs no tuning. That is
+    Adam's step wherever it stays in the set. Otherwise it goes to the set's nearest point. Where
+    that point is costly to find, it goes as far as Adam would towards the atom for Adam's
+    direction, and shrinks the result into the set.
+
+    The first step brings in weights that start outside their set, so the bound holds after every
     step. Weights without a set take Adam's step, at the same rate.
 
     Args:
-        learning_rate: The share of the way to s, from 0 to 1; or a schedule.
+        learning_rate: The share of the way to s, from 0 to 1; or a schedule. For adaptive steps
+            it is Adam's rate, and by default 0.001.
         constraint: A set, of which every kernel gets its own; by default `FrobeniusBall()`. Or a
             dict from names to sets or None, in which the first match counts and `*` matches
             anything: `{"logits": None, "conv*": NuclearBall(), "dense_1/bias": L1Ball(1)}`.
             A layer's name means its kernels.
         momentum: The weight of the past in m.
         constrain_vectors: Whether a layer's biases and normalisation weights are bounded too.
+        adaptive: Whether steps are adaptive; by default, when there is no `learning_rate`.
     """
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
+        learning_rate: Any = None,
         constraint: ConstraintSet | Mapping[str, ConstraintSet | None] | None = None,
         momentum: float = 0.9,
         constrain_vectors: bool = False,
+        adaptive: bool | None = None,
         **kwargs: Any,
     ) -> None:
         joint.check_step_size(learning_rate)
-        super().__init__(learning_rate, momentum, **kwargs)
+        super().__init__(learning_rate, momentum, adaptive, **kwargs)
         constraint = FrobeniusBall() if constraint is None else constraint
         self.constraint = dict(constraint) if isinstance(constraint, Mapping) else {"*": constraint}
         self.constrain_vectors = constrain_vectors
@@ -67,9 +80,9 @@ class FrankWolfe(JointOptimizer):
         members = self._members(variables)
         super().build(variables)
         groups = [self._group(constraint, indices) for constraint, indices in members]
-        bounded = {index for _, indices in members for index in indices}
+        classic = {index for _, indices in members for index in indices if not self.adaptive}
         self.squares = [
-            None if index in bounded else self.add_variable_from_reference(variable, "squares")
+            None if index in classic else self.add_variable_from_reference(variable, "squares")
             for index, variable in enumerate(variables)
         ]
         self._groups = tuple(groups)
@@ -105,21 +118,27 @@ class FrankWolfe(JointOptimizer):
         return _Group(constraint, indices, state("bounds", len(constraint.bounds)), memory)
 
     def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
+        free = set(gradients)
         for group in self._groups:
             if gradients.keys() & group.indices:
                 self._step_within(group, gradients, ops.clip(rate, 0, 1))
-        for index in gradients:
-            if self.squares[index] is not None:
-                self._step_freely(index, gradients, rate)
+            free.difference_update(group.indices)
+        for index in sorted(free):
+            direction = self._adams_direction(index, gradients, self.averaged(index, gradients))
+            self.assign_sub(self._trainable_variables[index], rate * direction)
 
     def _step_within(self, group: _Group, gradients: dict[int, Tensor], rate: Tensor) -> None:
         weights, bounds = self._started(group)
-        averages, _ = normalized([self.averaged(index, gradients) for index in group.indices])
-        atoms, memory = group.constraint.quick_atoms(averages, group.memory)
-        for index, weight, atom in zip(
-            group.indices, weights, combined(atoms, bounds), strict=True
-        ):
-            self.assign(self._trainable_variables[index], weight + rate * (atom - weight))
+        memory = ops.zeros((), "float32") if group.memory is None else dense(group.memory)
+        averages = {index: self.averaged(index, gradients) for index in group.indices}
+        if self.adaptive:
+            steps = [-rate * self._adams_direction(n, gradients, m) for n, m in averages.items()]
+            weights, memory = _adaptive_step(group.constraint, weights, steps, bounds, memory)
+        else:
+            atoms, memory = _atoms(group.constraint, list(averages.values()), bounds, memory)
+            weights = [w + rate * (s - w) for w, s in zip(weights, atoms, strict=True)]
+        for index, weight in zip(group.indices, weights, strict=True):
+            self.assign(self._trainable_variables[index], weight)
         self.assign(group.bounds, bounds)
         if group.memory is not None:
             self.assign(group.memory, memory)
@@ -129,17 +148,18 @@ class FrankWolfe(JointOptimizer):
         weights, bounds = self._weights(group), dense(group.bounds)
 
         def start() -> tuple[Tensors, Tensor]:
-            derived = group.constraint.bounds_for(weights)
+            derived = group.constraint.bounds_for(weights, roomy=self.adaptive)
+            if self.adaptive and group.constraint.projects(tuple(weights[0].shape)):
+                return weights, derived  # The step itself brings them in, and by less.
             return group.constraint.shrunk(weights, derived), derived
 
         return ops.cond(bounds[0] > 0, lambda: (weights, bounds), start)
 
-    def _step_freely(self, index: int, gradients: dict[int, Tensor], rate: Tensor) -> None:
-        squares = adam.averaged_squares(dense(self.squares[index]), gradients[index])
+    def _adams_direction(self, index: int, gradients: dict[int, Tensor], mean: Tensor) -> Tensor:
+        """Advance a weight's average of squared gradients, and divide its momentum by the root."""
+        squares = adam.averaged_squares(dense(self.squares[index]), gradients.get(index, 0.0))
         self.assign(self.squares[index], squares)
-        mean = self.averaged(index, gradients)
-        direction = adam.direction(mean, squares, self.momentum, self.iterations + 1)
-        self.assign_sub(self._trainable_variables[index], rate * direction)
+        return adam.direction(mean, squares, self.momentum, self.iterations + 1)
 
     def _weights(self, group: _Group) -> Tensors:
         return [dense(self._trainable_variables[index]) for index in group.indices]
@@ -176,6 +196,33 @@ class FrankWolfe(JointOptimizer):
         sets = keras.saving.deserialize_keras_object(config.pop("sets"), custom_objects)
         config["constraint"] = {name: sets[number] for name, number in config["constraint"]}
         return super().from_config(config, custom_objects)
+
+
+def _atoms(
+    constraint: ConstraintSet, gradients: Tensors, bounds: Tensor, memory: Tensor
+) -> tuple[Tensors, Tensor]:
+    atoms, memory = constraint.quick_atoms(normalized(gradients)[0], memory)
+    return combined(atoms, bounds), memory
+
+
+def _adaptive_step(
+    constraint: ConstraintSet, weights: Tensors, steps: Tensors, bounds: Tensor, memory: Tensor
+) -> tuple[Tensors, Tensor]:
+    """Move the weights by these steps, or as nearly so as the set allows."""
+    targets = [weight + step for weight, step in zip(weights, steps, strict=True)]
+
+    def at_the_bound() -> tuple[Tensors, Tensor]:
+        if constraint.projects(tuple(weights[0].shape)):
+            return constraint.nearest(targets, bounds), memory
+        atoms, remembered = _atoms(constraint, [-step for step in steps], bounds, memory)
+        share = ops.minimum(length(steps) / (length(atoms) + 1e-30), 1)
+        moved = [weight + share * atom for weight, atom in zip(weights, atoms, strict=True)]
+        # Dividing by 1 + share would end between w and s, as the classic step does.
+        excess = ops.clip(constraint.quick_share(moved, bounds), 1, 1 + share)
+        return [each / excess for each in moved], remembered
+
+    outside = constraint.quick_share(targets, bounds) > 1
+    return ops.cond(outside, at_the_bound, lambda: (targets, memory))
 
 
 def _matches(path: str, name: str) -> bool:

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
+from zoo import keras_hooks
 from zoo.constraints.base import dense
 from zoo.types import Tensor
+
+_HOOKS = ("_backend_update_step", "_get_variable_index", "_var_key")
 
 
 class Diagnosis(NamedTuple):
@@ -25,16 +28,33 @@ class Diagnosis(NamedTuple):
 class JointOptimizer(keras.optimizers.Optimizer):
     """Keeps an average m <- momentum m + (1 - momentum) g, and hands `step` every gradient at once.
 
+    A subclass has a classic step, which is the published one, and an `adaptive` step that needs no
+    tuning. It takes the classic one by default if it is given a `learning_rate`.
+
     Under `tf.distribute` the gradients are first summed over the replicas. Each then takes the
     same step on its own copy of the weights.
+
+    That takes private hooks of Keras. A Keras that lacks them is refused by the constructor, and
+    one that no longer calls them is refused at the first step.
     """
 
-    def __init__(self, learning_rate: Any, momentum: float, **kwargs: Any) -> None:
+    _ADAPTIVE_RATE = _CLASSIC_RATE = 0.001
+
+    def __init__(
+        self, learning_rate: Any, momentum: float, adaptive: bool | None = None, **kwargs: Any
+    ) -> None:
+        keras_hooks.require(keras.optimizers.Optimizer, *_HOOKS, user=type(self).__name__)
+        adaptive = learning_rate is None if adaptive is None else adaptive
+        if learning_rate is None:
+            learning_rate = self._ADAPTIVE_RATE if adaptive else self._CLASSIC_RATE
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **kwargs)
         if not 0 <= momentum < 1:
             raise ValueError(f"`momentum` must be at least 0 and below 1; got {momentum}.")
         self.momentum = momentum
+        self.adaptive = adaptive
+        self._hook_called = False
+        keras_hooks.require(self, "_trainable_variables", user=type(self).__name__)
 
     def build(self, variables: list[Any]) -> None:
         super().build(variables)
@@ -52,14 +72,28 @@ class JointOptimizer(keras.optimizers.Optimizer):
         self.assign(self.momentums[index], average)
         return average
 
-    # Keras's public hook, `update_step`, sees one weight at a time.
+    def apply(self, grads: Any, trainable_variables: Any = None) -> None:
+        """Take a step as any Keras optimizer does, and make sure that `step` was what took it."""
+        super().apply(grads, trainable_variables)
+        # While gradients accumulate, most calls rightly take no step.
+        if len(grads) and not (self._hook_called or self.gradient_accumulation_steps):
+            raise self._bypassed()
+
+    def update_step(self, gradient: Tensor, variable: Any, learning_rate: Tensor) -> None:
+        """Refuse Keras's public hook, which sees one weight at a time."""
+        raise self._bypassed()
+
+    def _bypassed(self) -> ValueError:
+        return keras_hooks.unsupported(type(self).__name__, "does not call `_backend_update_step`")
+
     def _backend_update_step(self, gradients: list[Any], variables: list[Any], rate: Any) -> None:
+        self._hook_called = True
         indices = map(self._get_variable_index, variables)
         summed = _summed_over_replicas([dense(each) for each in gradients])
         self.step(dict(zip(indices, summed, strict=True)), ops.cast(rate, "float32"))
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"momentum": self.momentum}
+        return super().get_config() | {"momentum": self.momentum, "adaptive": self.adaptive}
 
 
 def path_of(variable: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo import keras_hooks
 from zoo.constraints.base import as_matrix, unit
 from zoo.constraints.singular import orthogonalize
 from zoo.types import Tensor
@@ -40,6 +41,7 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
+        keras_hooks.require(self, "_get_variable_index", user=type(self).__name__)
         self.momentum = momentum
         self.dense_factor = dense_factor
         self.vector_factor = vector_factor

@@ -29,9 +29,14 @@ class _PathOptimizer(JointOptimizer):
     """
 
     def __init__(
-        self, model: Model | SquaredNetwork, learning_rate: Any, momentum: float, **kwargs: Any
+        self,
+        model: Model | SquaredNetwork,
+        learning_rate: Any,
+        momentum: float,
+        adaptive: bool | None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, momentum, **kwargs)
+        super().__init__(learning_rate, momentum, adaptive, **kwargs)
         self._tracer = None if isinstance(model, SquaredNetwork) else Tracer(model)
         self._network: Any = self._tracer.network if self._tracer else model
 
@@ -66,6 +71,17 @@ class _PathOptimizer(JointOptimizer):
     def _weights(self) -> list[Tensor]:
         return [dense(each) for each in (*self._trainable_variables, *self.frozen)]
 
+    def _layers_rate(self, rate: Tensor) -> Tensor:
+        """The layers' steps add up, so adaptive ones each take an equal part of the rate."""
+        return rate / self._network.trainable_layers() if self.adaptive else rate
+
+    def _kept(self, variable: Any, first: Tensor) -> Tensor:
+        """The value of a variable that is 0 until the first step sets it to `first`."""
+        stored = dense(variable)
+        value = ops.where(stored > 0, stored, first)
+        self.assign(variable, value)
+        return value
+
     def save_own_variables(self, store: Any) -> None:
         if self._tracer:
             self.build(self._tracer.trainable)
@@ -86,20 +102,40 @@ class PathSGD(_PathOptimizer):
 
     Args:
         model: See `zoo.path_norm`.
-        learning_rate: A number or a schedule.
+        learning_rate: A number or a schedule. By default 0.06, or 0.01 if it is not adaptive.
         momentum: The weight of the past in m, the gradient's running average.
+        adaptive: Whether each layer's step is scaled to one length, sqrt(sum gamma step^2), and
+            those lengths sum to `learning_rate` times the initial path norm. One rate then suits
+            networks of any shape. By default, when there is no `learning_rate`.
     """
 
+    _ADAPTIVE_RATE, _CLASSIC_RATE = 0.06, 0.01
+
     def __init__(
-        self, model: Model, learning_rate: Any = 0.01, momentum: float = 0.9, **kwargs: Any
+        self,
+        model: Model,
+        learning_rate: Any = None,
+        momentum: float = 0.9,
+        adaptive: bool | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(model, learning_rate, momentum, **kwargs)
+        super().__init__(model, learning_rate, momentum, adaptive, **kwargs)
+
+    def build(self, variables: list[Any]) -> None:
+        if not self.built:
+            super().build(variables)
+            if self.adaptive:
+                self.initial_total = self.add_variable((), dtype="float32", name="initial_total")
 
     def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
-        for gammas, _ in self._network.sweep([ops.square(each) for each in self._weights()])[1]:
-            for index, gamma in gammas.items():
-                change = rate * self.averaged(index, gradients) / (gamma + _TINY)
-                self.assign_sub(self._trainable_variables[index], change)
+        total, layers = self._network.sweep([ops.square(each) for each in self._weights()])
+        budget = self._kept(self.initial_total, _usual_if_zero(total)) if self.adaptive else 0.0
+        for gammas, _ in layers:
+            averages = {index: self.averaged(index, gradients) for index in gammas}
+            directions, reach = _atom(averages, gammas, budget)
+            factor = self._layers_rate(rate) * reach if self.adaptive else rate
+            for index, direction in directions.items():
+                self.assign_sub(self._trainable_variables[index], factor * direction)
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -113,23 +149,29 @@ class PathCG(_PathOptimizer):
 
     Args:
         model: See `zoo.path_norm`.
-        learning_rate: The share of the way to s, from 0 to 1; or a schedule.
+        learning_rate: The share of the way to s, from 0 to 1; or a schedule. By default 0.01, or
+            0.001 if it is not adaptive.
         radius: By default `expansion` times the path norm at the first step.
         expansion: By default 6.
         momentum: The weight of the past in m.
+        adaptive: Whether the rate is divided by the number of layers, so that one rate suits
+            networks of any depth. By default, when there is no `learning_rate`.
     """
+
+    _ADAPTIVE_RATE, _CLASSIC_RATE = 0.01, 0.001
 
     def __init__(
         self,
         model: Model,
-        learning_rate: Any = 0.001,
+        learning_rate: Any = None,
         radius: float | None = None,
         expansion: float | None = None,
         momentum: float = 0.9,
+        adaptive: bool | None = None,
         **kwargs: Any,
     ) -> None:
         joint.check_step_size(learning_rate)
-        super().__init__(model, learning_rate, momentum, **kwargs)
+        super().__init__(model, learning_rate, momentum, adaptive, **kwargs)
         if self.use_ema:
             raise ValueError("An average of weights can break a path bound. Drop `use_ema`.")
         self.radius = positive("radius", radius)
@@ -150,7 +192,7 @@ class PathCG(_PathOptimizer):
             self.limit = self.add_variable((), dtype="float32", name="limit")
 
     def step(self, gradients: dict[int, Tensor], rate: Tensor) -> None:
-        weights, rate = self._weights(), ops.clip(rate, 0, 1)
+        weights, rate = self._weights(), self._layers_rate(ops.clip(rate, 0, 1))
         squares = [ops.square(each) for each in weights]
         total, layers = self._network.sweep(squares)
         limit = self._limit(total)
@@ -171,12 +213,9 @@ class PathCG(_PathOptimizer):
             self.assign(variable, weight)
 
     def _limit(self, total: Tensor) -> Tensor:
-        """radius^2. A network that starts at 0 is given the norm that 1 output usually has."""
-        derived = self.expansion**2 * ops.where(total > 0, total, 1)
-        stored = dense(self.limit)
-        limit = ops.where(stored > 0, stored, self.radius**2 if self.radius else derived)
-        self.assign(self.limit, limit)
-        return limit
+        """radius^2."""
+        derived = self.expansion**2 * _usual_if_zero(total)
+        return self._kept(self.limit, self.radius**2 if self.radius else derived)
 
     def _floor(self, squares: list[Tensor]) -> Tensor:
         """The part of P on paths that have no trainable weight."""
@@ -200,6 +239,11 @@ class PathCG(_PathOptimizer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"radius": self.radius, "expansion": self.expansion}
+
+
+def _usual_if_zero(total: Tensor) -> Tensor:
+    """A network that starts at 0 is given the squared path norm that 1 output usually has."""
+    return ops.where(total > 0, total, 1)
 
 
 def _atom(

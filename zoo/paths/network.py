@@ -84,11 +84,18 @@ class SquaredNetwork:
 
         def layers() -> Iterator[Visit]:
             for number, (step, slope) in enumerate(zip(self.steps, slopes, strict=True)):
-                if any(each < self.trainable for each in step.weights):
+                if self._trains(step):
                     yield visit(step, slope)
                 outputs[number] = step(outputs, [squares[each] for each in step.weights])
 
         return ops.sum(outputs[-1]), layers()
+
+    def trainable_layers(self) -> int:
+        """How many layers a `sweep` visits."""
+        return sum(map(self._trains, self.steps))
+
+    def _trains(self, step: Step) -> bool:
+        return any(each < self.trainable for each in step.weights)
 
     def _backward(self, outputs: list[Tensor], squares: Sequence[Tensor]) -> list[Tensor]:
         """dP / d(output) of every step."""

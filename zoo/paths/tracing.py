@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
+from zoo import keras_hooks
 from zoo.constraints.base import dense
 from zoo.paths import rules
 from zoo.paths.network import SquaredNetwork, Step
@@ -69,14 +70,34 @@ class Tracer:
         if isinstance(layer, keras.Sequential):
             return self.chain(layer.layers, *inputs)
         if isinstance(layer, keras.Function):
-            return layer._run_through_graph(
-                inputs[0], lambda each: functools.partial(self.through, each)
-            )
+            return self._through_graph(layer, inputs[0])
         if getattr(layer, "data_format", None) == "channels_first":
             raise rules.refusal(layer, "its channels come first")
         if not all(isinstance(each, int) for each in keras.tree.flatten(inputs)):
             raise rules.refusal(layer, "it takes a constant")
         return rules.rule_for(layer)(self, layer, *inputs)
+
+    def _through_graph(self, model: keras.Function, inputs: Any) -> Any:
+        """Keras walks a functional model for us, and calls `through` in place of each layer."""
+        keras_hooks.require(model, "_run_through_graph", user="The path norm")
+        visited = []
+
+        def stand_in(layer: Any) -> Any:
+            visited.append(layer)
+            return functools.partial(self.through, layer)
+
+        changed = keras_hooks.unsupported("The path norm", "has changed `_run_through_graph`")
+        try:
+            outputs = model._run_through_graph(inputs, stand_in)
+        except Exception as error:
+            if visited:
+                raise
+            raise changed from error
+        if not visited and any(
+            not isinstance(n, keras.layers.InputLayer) for n in model.operations
+        ):
+            raise changed
+        return outputs
 
     def add(self, kind: str, *inputs: int, weights: Sequence[Any] = (), **options: Any) -> int:
         """Add a step. A weight is a variable, None, or a function that gives a frozen value."""
