@@ -1,3 +1,5 @@
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -68,3 +70,46 @@ def test_it_fits_on_a_schedule_and_goes_on_from_a_keras_file(tmp_path):
     for each in (model, copy):
         each.train_on_batch(*batch)
     np.testing.assert_array_equal(model.get_weights(), copy.get_weights())
+
+
+@pytest.mark.parametrize(
+    "callback",
+    [
+        keras.callbacks.ReduceLROnPlateau("loss", patience=0, min_delta=1e9),
+        keras.callbacks.ReduceLROnPlateau("loss", factor=0.9, patience=0, min_delta=1e9),
+        keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.95**epoch),
+    ],
+)
+def test_a_callback_that_lowers_the_rate_cannot_erase_the_weights(callback):
+    def trained(*callbacks):
+        layer = keras.layers.Dense(1, kernel_initializer="ones")
+        model = keras.Sequential([keras.Input((2,)), layer])
+        model.compile(ConditionalGradient(0.99949, 203), "mse", run_eagerly=True)
+        model.fit(
+            np.eye(2), np.full(2, 3.0), epochs=4, shuffle=False, verbose=0, callbacks=callbacks
+        )
+        return layer.kernel.numpy()
+
+    with pytest.warns(UserWarning, match="stays at 0.99949"):
+        np.testing.assert_array_equal(trained(callback), trained())
+
+
+def test_a_rate_that_is_raised_or_lowered_a_little_is_taken():
+    optimizer = ConditionalGradient(0.9, 10)
+    stepped(optimizer, [1], [1])
+    with warnings.catch_warnings(action="error"):
+        optimizer.lr = 0.99
+    np.testing.assert_allclose(stepped(optimizer, [1], [1]), [0.89], rtol=1e-5)
+    with pytest.warns(UserWarning, match="keeps only 0.5"):
+        optimizer.lr = 0.5
+    np.testing.assert_allclose(stepped(optimizer, [1], [1]), [-4.5], rtol=1e-5)
+
+
+def test_a_schedule_is_warned_of_only_if_it_falls():
+    schedules = keras.optimizers.schedules
+    with pytest.warns(UserWarning, match="falls from 0.99949"):
+        ConditionalGradient(schedules.CosineDecay(0.99949, 10_000))
+    with pytest.warns(UserWarning, match="keeps only 0.001"):
+        ConditionalGradient(schedules.ExponentialDecay(0.001, 100, 0.9))
+    with warnings.catch_warnings(action="error"):
+        ConditionalGradient(schedules.PolynomialDecay(0.999, 100, 1.0))

@@ -6,10 +6,21 @@ from typing import Any
 import keras
 from keras import ops
 
+from zoo import keras_hooks
 from zoo.constraints.base import as_matrix
 from zoo.types import Tensor
 
 _CLIPPING = ("clipnorm", "clipvalue", "global_clipnorm")
+_Schedule = keras.optimizers.schedules.LearningRateSchedule
+# A step goes the share 1 - learning_rate of the way to the atom. This is the share in Addons'
+# tutorial, and any smaller one is as safe.
+_USUAL_SHARE = 5e-4
+# How many times as long as at the start a step may become, without a warning and at all.
+_QUIET_GROWTH, _MOST_GROWTH = 2, 8
+_ADVICE = (
+    "Its `learning_rate` belongs near 1: lowering it, as ReduceLROnPlateau and decaying schedules "
+    "do, lengthens the steps. To shorten them, raise it towards 1, or use FrankWolfe."
+)
 
 
 @keras.saving.register_keras_serializable("Addons")
@@ -19,6 +30,10 @@ class ConditionalGradient(keras.optimizers.Optimizer):
     Its `learning_rate` is the share of the old weight that is *kept*, so it belongs near 1. The
     start is not made feasible, and a sparse gradient moves only its own rows. New programs are
     better served by `FrankWolfe`.
+
+    Lowering that rate lengthens the steps, so a callback that means to calm training would erase
+    the weights. Once training has begun, a rate that makes steps over 8 times as long as at the
+    start is therefore declined, with a warning. A schedule that falls is warned of, and followed.
 
     Args:
         learning_rate: A number, a tensor, a function without arguments, or a schedule.
@@ -44,13 +59,11 @@ class ConditionalGradient(keras.optimizers.Optimizer):
         if ord not in ("fro", "nuclear"):
             raise ValueError(f"`ord` must be 'fro' or 'nuclear'; got {ord!r}.")
         rate = _hyperparameter(kwargs.get("lr", learning_rate))
-        if isinstance(rate, float) and rate < 0.5:
-            warnings.warn(
-                f"ConditionalGradient keeps only {rate:g} of every weight at each step. Its "
-                "`learning_rate` belongs near 1.",
-                stacklevel=2,
-            )
         super().__init__(rate, name=name, **{key: kwargs.get(key) for key in _CLIPPING})
+        user = type(self).__name__
+        keras_hooks.require(keras.optimizers.Optimizer, "_check_variables_are_known", user=user)
+        keras_hooks.require(self, "_learning_rate", user=user)
+        self._start_from(rate)
         self.epsilon = epsilon or keras.config.epsilon()
         self.ord = ord
         self._radius = self.add_variable((), dtype="float32", name="lambda_")
@@ -65,6 +78,38 @@ class ConditionalGradient(keras.optimizers.Optimizer):
         value = _hyperparameter(value)
         self._radius_source = value if callable(value) else None
         self._radius.assign(0.0 if callable(value) else value)
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """The share of the old weight that the next step keeps."""
+        return super().learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        rate = value if callable(value) else float(value)
+        if callable(rate) or not int(ops.convert_to_numpy(self.iterations)):
+            self._start_from(rate)
+        elif (growth := _growth(self._first_rate, rate)) > _MOST_GROWTH:
+            kept = float(ops.convert_to_numpy(self.learning_rate))
+            _warn(f"stays at {kept:g}, since {rate:g} makes its steps {growth:.0f} times as long")
+            return
+        elif growth > _QUIET_GROWTH or rate < 0.5:
+            _warn(f"now keeps only {rate:g} of every weight at each step")
+        keras.optimizers.Optimizer.learning_rate.fset(self, rate)
+
+    def _start_from(self, rate: Any) -> None:
+        """Note the rate that later ones are compared with, and warn if it erases the weights."""
+        scheduled = isinstance(rate, _Schedule)
+        if callable(rate) and not scheduled:
+            self._first_rate = 0.0
+            return
+        self._first_rate = first = float(rate(0)) if scheduled else rate
+        if first < 0.5:
+            _warn(f"keeps only {first:g} of every weight at each step")
+        elif scheduled:
+            later = ((step, float(rate(step))) for step in (4**n for n in range(11)))
+            if fall := next((x for x in later if _growth(first, x[1]) > _QUIET_GROWTH), None):
+                _warn(f"has a schedule that falls from {first:g} to {fall[1]:g} by step {fall[0]}")
 
     @property
     def lr(self) -> Tensor:
@@ -113,11 +158,20 @@ class ConditionalGradient(keras.optimizers.Optimizer):
         """It keeps nothing for a weight, so it takes new ones at any time, as Addons' did."""
 
     def get_config(self) -> dict[str, Any]:
-        scheduled = isinstance(self._learning_rate, keras.optimizers.schedules.LearningRateSchedule)
+        scheduled = isinstance(self._learning_rate, _Schedule)
         rate = super().get_config()["learning_rate"] if scheduled else float(self.learning_rate)
         clipping = {key: getattr(self, key) for key in _CLIPPING if getattr(self, key) is not None}
         own = {"lambda_": float(self.lambda_), "epsilon": self.epsilon, "ord": self.ord}
         return {"name": self.name, **clipping, "learning_rate": rate, **own}
+
+
+def _growth(first: float, rate: float) -> float:
+    """How many times as long steps are at `rate` as at the rate `first`."""
+    return (1 - rate) / max(1 - first, _USUAL_SHARE)
+
+
+def _warn(what: str) -> None:
+    warnings.warn(f"ConditionalGradient {what}. {_ADVICE}", stacklevel=4)
 
 
 def _hyperparameter(value: Any) -> Any:
