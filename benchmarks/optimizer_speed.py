@@ -15,7 +15,7 @@ from benchmarks.trainer import noise, stepping
 from trainers.methods.constrained import Constrained
 from trainers.settings import ConstrainedSettings
 
-PATHS = {"path_cg": {"optimizer": "path_cg"}}
+PATHS = {"path_cg": {"optimizer": "path_cg", "step_rule": "classic"}}
 # A network's flags, its pictures' shape, and the optimizers that are held against SGD on it.
 NETWORKS = {
     "ResNet-32": (
@@ -35,7 +35,7 @@ def whole_steps(network: str) -> None:
     ground = zoo.Stack(preprocessing, class_names=list("0123456789"))
     with contextlib.ExitStack() as running:
         runs = []
-        for own in ({"optimizer": "sgd"}, *optimizers.values()):
+        for own in ({"optimizer": "sgd", "step_rule": "classic"}, *optimizers.values()):
             method = Constrained(ConstrainedSettings(**flags, **own))
             parts = *method.extend(ground, range(method.depth)), noise(1024, *shape)
             runs.append(running.enter_context(stepping(method.settings, method, *parts)))
@@ -52,7 +52,7 @@ def nuclear_update() -> None:
         optimizer.build([weight])
         return functools.partial(tf.function(lambda g: optimizer.apply([g], [weight])), gradient)
 
-    ours = zoo.optimizers.FrankWolfe(constraint=zoo.constraints.NuclearBall())
+    ours = zoo.optimizers.FrankWolfe(0.001, zoo.constraints.NuclearBall())
     addons = zoo.optimizers.ConditionalGradient(0.999, ord="nuclear")
     report("1024 x 1024", "nuclear", "a full SVD", *best_in_turn([update(ours), update(addons)]))
 

@@ -28,9 +28,13 @@ def _small(seed: int) -> Any:
     return keras.initializers.RandomNormal(stddev=0.01, seed=seed)
 
 
+def _zeros(seed: int) -> Any:
+    return "zeros"
+
+
 # From a seed to the initializer of a conv kernel, a hidden dense kernel and the linear layer.
 INITIALIZATIONS: dict[str, tuple[_Start, _Start, _Start]] = {
-    "identity": (PassThrough, _uniform, lambda seed: "zeros"),
+    "identity": (PassThrough, _uniform, _zeros),
     "uniform": (_uniform, _uniform, _uniform),
     "he": (_he, _small, _small),
 }
@@ -56,7 +60,9 @@ class LayerDesign:
 class Architecture:
     """A greedy network. Layers are indexed from 0, not counting any base beneath them.
 
-    A `next` head is made of the k - 1 blocks that follow, so `layers` must reach that far.
+    A `next` head is made of the k - 1 blocks that follow, so `layers` must reach that far. With
+    `live_paths`, no head's linear layer starts at 0: an optimizer that divides by the weight of
+    the paths above a layer would then take steps of any length.
     """
 
     layers: Sequence[LayerDesign]
@@ -65,6 +71,7 @@ class Architecture:
     batch_norm_scale: bool = False
     initialization: str = "identity"
     seed: int = 0
+    live_paths: bool = False
 
     def extend(self, stack: Stack, index: int, with_head: bool = True) -> Stack:
         """Put layer `index` on a stack. What a `next` head below has learned carries on."""
@@ -136,6 +143,8 @@ class Architecture:
         if not self.batch_norm:
             parts |= {"pooled_norm": None, "hidden_norm": False}
         _, hidden, linear = INITIALIZATIONS[self.initialization]
+        if self.live_paths and linear is _zeros:
+            linear = _uniform
         starts = [hidden] * len(parts.get("hidden", ())) + [linear]
         initializers = [start(self._seed(index, 100 + n)) for n, start in enumerate(starts)]
         return AuxiliaryHead(classes, dense_initializers=initializers, name=name, **parts)

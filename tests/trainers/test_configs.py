@@ -66,7 +66,8 @@ def test_vgg11_has_the_parameters_of_the_standard_one_with_batch_norm(config):
 def test_a_config_opens_with_its_own_command(path):
     _, _, _, module, flagfile, *_ = path.read_text().splitlines()[1].split()
     kind = next(each for each in vars(settings).values() if getattr(each, "trainer", "") == module)
-    assert command.parse(kind, [flagfile]).experiment == path.stem
+    parsed = command.parse(kind, [flagfile])
+    assert parsed.experiment == path.stem and not list(parsed.unobeyed(0))
 
 
 @pytest.mark.parametrize(

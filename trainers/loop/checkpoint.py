@@ -19,6 +19,8 @@ class Position:
     Attributes:
         sums: For each stage, the running sums of this epoch's first `summed` steps.
         curves: For each stage, a point for every finished epoch.
+        own_paces: Whether each layer has its own learning rate and epochs. The layers in a
+            checkpoint of format 1 all have the first one's rate and the largest number of epochs.
     """
 
     start: int
@@ -28,6 +30,7 @@ class Position:
     summed: int = 0
     sums: list[dict[str, float]] = dataclasses.field(default_factory=list)
     curves: list[list[dict[str, float]]] = dataclasses.field(default_factory=list)
+    own_paces: bool = True
 
 
 def save(path: Path, position: Position, variables: Mapping[str, Any]) -> None:
@@ -37,7 +40,17 @@ def save(path: Path, position: Position, variables: Mapping[str, Any]) -> None:
 
 
 def read_position(path: Path) -> Position:
-    return Position(**json.loads(_read(path, ["position"])["position"].item()))
+    header = _header(path)
+    return Position(own_paces=header.pop("own_paces", False), **header)
+
+
+def has_format_1(path: Path) -> bool:
+    """Whether format 1 wrote it, in which every stage was bounded by the first one's flags."""
+    return "own_paces" not in _header(path)
+
+
+def _header(path: Path) -> dict[str, Any]:
+    return json.loads(_read(path, ["position"])["position"].item())
 
 
 def restore(path: Path, variables: Mapping[str, Any]) -> None:

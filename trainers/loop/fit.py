@@ -1,6 +1,7 @@
 """The training loop: it steps stages on top of frozen blocks, and checkpoints them."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import time
@@ -25,7 +26,7 @@ _SECONDS_BETWEEN_LOOKS, _WORKER_STEPS_BETWEEN_LOOKS = 0.5, 10
 
 
 def epochs_of(setup: Setup, position: Position) -> float:
-    """Layers that train side by side take the largest of their numbers of epochs."""
+    """How long layers that train side by side take: the largest of their numbers of epochs."""
     layers = range(position.start, position.stop)
     return max(at_layer(setup.settings.epochs, layer) for layer in layers)
 
@@ -41,14 +42,13 @@ class Fit:
     ) -> None:
         self.setup, self.method, self.position = setup, method, position
         settings, machine, data = setup.settings, setup.machine, setup.data
+        if not position.step and (message := next(settings.unobeyed(position.start), None)):
+            raise InputError(message)
         earlier = sum(map(math.ceil, settings.deciding("epochs", position.start)))
         self.batches = TrainingBatches(
             data.train, stack.preprocessing.view, settings, setup.batch_size, settings.seed, earlier
         )
-        per_epoch = self.batches.per_epoch
-        steps = math.ceil(round(epochs_of(setup, position) * per_epoch, 6))
-        scaled = machine.precision == "float16"
-        self.plan = Plan(steps, per_epoch, setup.batch_size, scaled, position.start)
+        self.plan = self._plan()
         self.copy = WorkingCopy(machine, method, stack, sizes, self.plan)
         first = stack.depth - sum(sizes) + 1
         self.title = f"Layer {first}" if first == stack.depth else f"Layers {first}-{stack.depth}"
@@ -58,11 +58,34 @@ class Fit:
                 machine, self.copy.stack, heads, data.validation, setup.batch_size
             )
 
+    def _plan(self) -> Plan:
+        setup, position, per_epoch = self.setup, self.position, self.batches.per_epoch
+
+        def steps(epochs: float) -> int:
+            return math.ceil(round(epochs * per_epoch, 6))
+
+        longest, scaled = steps(epochs_of(setup, position)), setup.machine.precision == "float16"
+        plan = Plan(longest, per_epoch, setup.batch_size, scaled, position.start)
+        if not position.own_paces:
+            return dataclasses.replace(plan, shared_rate=position.start)
+        return dataclasses.replace(plan, layer_steps=tuple(map(steps, setup.settings.epochs or ())))
+
+    def _restore(self) -> None:
+        path, variables = self.setup.run.checkpoint, self.copy.variables()
+        settings, layers = self.setup.settings, range(self.position.start, self.position.stop)
+        flags = settings.constraint or [None], settings.radius or [None]
+        differ = any(len({at_layer(flag, layer) for layer in layers}) > 1 for flag in flags)
+        if differ and checkpoint.has_format_1(path):
+            # The upper stages were given the first one's bound, and take their own from here on.
+            stale = {name for stage in self.copy.stages[1:] for name in stage.bound_state()}
+            variables = {name: each for name, each in variables.items() if name not in stale}
+        checkpoint.restore(path, variables)
+
     def run(self) -> dict[int, dict[str, Any]]:
-        """Returns the curve and findings of each stage, by its top layer."""
+        """Returns each layer's epochs, and each stage's curve and findings under its top layer."""
         position, plan, machine = self.position, self.plan, self.setup.machine
         if position.step:
-            checkpoint.restore(self.setup.run.checkpoint, self.copy.variables())
+            self._restore()
             console.say(f"{self.title}: resuming at step {position.step} of {plan.steps}")
         else:
             position.sums = [{} for _ in self.copy.stages]
@@ -73,11 +96,16 @@ class Fit:
             with contextlib.closing(stepper), interrupts.deferred() as signals:
                 self._loop(stepper, signals)
         self.copy.write_back()
+        results: dict[int, dict[str, Any]] = {}
+        below = self.copy.stack.depth - position.stop
+        for index in range(position.start, position.stop) if position.own_paces else ():
+            epochs = at_layer(self.setup.settings.epochs, index)
+            results[below + index + 1] = {"epochs": epochs, "curve": []}
         stages = zip(self.copy.top_layers, self.copy.stages, position.curves, strict=True)
-        return {
-            layer: stage.findings() | stage.bounds() | {"curve": curve}
-            for layer, stage, curve in stages
-        }
+        for layer, stage, curve in stages:
+            found = stage.findings() | stage.bounds() | {"curve": curve}
+            results[layer] = results.get(layer, {}) | found
+        return results
 
     def _loop(self, stepper: Stepper, signals: list[int]) -> None:
         position, plan, machine = self.position, self.plan, self.setup.machine

@@ -27,22 +27,24 @@ SETS: dict[str, type[constraints.ConstraintSet]] = {
 
 
 def with_defaults(settings: S) -> S:
-    rate = settings.default_rates[settings.optimizer]
+    """Fill in the learning rate and the momentum, and turn on adaptive steps where needed."""
     momentum = 0.6 if settings.optimizer == "orthogonal" else 0.9
     return dataclasses.replace(
         settings,
-        learning_rate=settings.learning_rate or (rate,),
+        step_rule="adaptive" if settings.adaptive else settings.step_rule,
+        learning_rate=settings.learning_rate or (settings.default_rate(),),
         momentum=momentum if settings.momentum is None else settings.momentum,
     )
 
 
-def schedule(settings: OptimizerSettings, layer: int, steps: int, steps_per_epoch: int) -> Any:
-    peak = at_layer(with_defaults(settings).learning_rate, layer)
-    if not (drops := settings.rate_drops):
+def schedule(settings: OptimizerSettings, peak: float, steps: int, steps_per_epoch: int) -> Any:
+    """The learning rate at each step. After `steps` it is 0, while other layers train on."""
+    if not settings.rate_drops:
         return optimizers.Triangle(peak, steps, settings.warmup)
+    drops = [step for epoch in settings.rate_drops if (step := epoch * steps_per_epoch) < steps]
     return keras.optimizers.schedules.PiecewiseConstantDecay(
-        [epoch * steps_per_epoch - 1 for epoch in drops],
-        [peak * settings.rate_drop_factor**count for count in range(len(drops) + 1)],
+        [step - 1 for step in (*drops, steps)],
+        [*(peak * settings.rate_drop_factor**count for count in range(len(drops) + 1)), 0.0],
     )
 
 
@@ -50,7 +52,8 @@ def make_optimizer(
     settings: OptimizerSettings, rate: Any, layers: Sequence[keras.Layer], first: int
 ) -> keras.optimizers.Optimizer:
     """For blocks and then any head. `first` indexes per-layer flags for the first block."""
-    momentum = with_defaults(settings).momentum
+    settings = with_defaults(settings)
+    momentum, adaptive = settings.momentum, settings.adaptive
     assert momentum is not None
     match settings.optimizer:
         case "orthogonal":
@@ -62,12 +65,12 @@ def make_optimizer(
             return keras.optimizers.Adam(rate, momentum)
         case "frank_wolfe":
             sets = _sets(settings, layers, first)
-            return optimizers.FrankWolfe(rate, sets, momentum, settings.constrain_vectors)
+            return optimizers.FrankWolfe(rate, sets, momentum, settings.constrain_vectors, adaptive)
         case "path_cg":
             radius = at_layer(settings.radius or [None], first)
-            return optimizers.PathCG(layers, rate, radius, settings.expansion, momentum)
+            return optimizers.PathCG(layers, rate, radius, settings.expansion, momentum, adaptive)
         case "path_sgd":
-            return optimizers.PathSGD(layers, rate, momentum)
+            return optimizers.PathSGD(layers, rate, momentum, adaptive)
 
 
 def _sets(

@@ -40,7 +40,8 @@ class WorkingCopy:
                 own = [clone(block, policy) for block in stack.blocks[len(blocks) : top]]
                 if (head := stack.heads[top - 1]) is not None:
                     heads[top - 1] = clone(head, policy)
-                self.stages.append(method.stage(own, heads[top - 1], plan))
+                own_plan = plan.above(len(blocks) - self._frozen)
+                self.stages.append(method.stage(own, heads[top - 1], own_plan))
             blocks += own
         self.stack = Stack(preprocessing, blocks, heads)
 

@@ -39,7 +39,7 @@ class Greedy(Method):
     def _headed(self, layers: range) -> list[int]:
         if self.settings.schedule == "end_to_end":
             return [layers[-1]]
-        return [index for index in layers if at_layer(self.settings.head, index) != "none"]
+        return [index for index in layers if self.settings.has_head(index)]
 
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         settings = self.settings

@@ -1,6 +1,7 @@
 """From flags to an architecture. It needs no TensorFlow, so it serves on any Keras back end."""
 
 from trainers.settings import GreedySettings, at_layer
+from trainers.settings.optimizer import PATH_OPTIMIZERS
 from zoo.architecture import Architecture, LayerDesign
 
 
@@ -23,4 +24,5 @@ def architecture_of(settings: GreedySettings) -> Architecture:
         settings.batch_norm_scale,
         settings.initialization,
         settings.seed,
+        live_paths=settings.optimizer in PATH_OPTIMIZERS,
     )

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
 from trainers.settings.common import LayerwiseSettings, at_layer
-from trainers.settings.optimizer import Optimizer
+from trainers.settings.optimizer import PATH_OPTIMIZERS, Optimizer
 
 _inherited = LayerwiseSettings.with_default
 
@@ -87,16 +87,25 @@ class BeliefSettings(LayerwiseSettings):
         super().__post_init__()
         if self.patience or self.placement == "layers":
             raise FlagError("--patience and --placement=layers need heads. Use trainers.greedy.")
-        if self.optimizer in ("path_cg", "path_sgd"):
+        if self.optimizer in PATH_OPTIMIZERS:
             raise FlagError(f"--optimizer={self.optimizer} needs ReLU layers. Use frank_wolfe.")
         defaults = [self._defaults(index) for index in range(max(len(self.kinds), 2))]
         for name in defaults[0]:
             if getattr(self, name) is None:
                 object.__setattr__(self, name, tuple(layer[name] for layer in defaults))
 
+    def idle_flags(self) -> dict[str, str]:
+        idle = super().idle_flags()
+        if "conv" not in self.kinds:
+            names = ["kernel_sizes", "pool_sizes", "padding", "patch_sizes"]
+            idle |= dict.fromkeys(names, "on --kinds=dense")
+        if not any(self.sparsity or ()):
+            idle["sparsity_weight"] = "without --sparsity"
+        return idle
+
     def _defaults(self, index: int) -> dict[str, float]:
         """What suits a layer's kind. Under a convolution's values, most dense units die."""
-        rate = self.default_rates[self.optimizer]
+        rate = self.default_rate()
         if at_layer(self.kinds, index) == "dense":
             return {"sigma": 1.0, "sparsity": 0.0, "kernel_decay": 1e-4, "learning_rate": rate / 5}
         decay = 0.003 if index else 0.02

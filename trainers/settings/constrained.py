@@ -1,6 +1,7 @@
 """The flags of `trainers.constrained`."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
@@ -26,6 +27,14 @@ class WholeNetworkSettings(LayerwiseSettings):
         for name in ("epochs", "learning_rate"):
             if len(getattr(self, name) or ()) > 1:
                 raise FlagError(f"--{name} is a list, but all layers train at once. Give a number.")
+
+    def unobeyed(self, done: int) -> Iterator[str]:
+        yield from super().unobeyed(done)
+        for name in ("constraint", "radius"):
+            count = len(getattr(self, name) or ())
+            most = 1 if self.optimizer == "path_cg" else self.depth
+            if count > most:
+                yield f"--{name} has {count} values, and only {most} can be used. Give no more."
 
     def deciding(self, name: str, layers: int) -> Any:
         return getattr(self, name)
@@ -69,6 +78,13 @@ class ConstrainedSettings(WholeNetworkSettings):
             raise FlagError("--unbalanced rescales dense units. Add --network=dense.")
         if self.batch_norm:
             self.check_suits_batch_norm()
+
+    def has_batch_norm(self) -> bool:
+        return self.batch_norm and self.network == "resnet"
+
+    def idle_flags(self) -> dict[str, str]:
+        dense = {"units": "on --network=dense, whose depth is the number of --widths"}
+        return super().idle_flags() | (dense if self.network == "dense" else {})
 
     @property
     def depth(self) -> int:

@@ -1,10 +1,12 @@
 """The flags of `trainers.greedy`."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
 from trainers.settings.common import MAX_WIDTH, LayerwiseSettings, at_layer
+from trainers.settings.optimizer import PATH_OPTIMIZERS
 
 Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
 Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr", "none"]
@@ -85,6 +87,37 @@ class GreedySettings(LayerwiseSettings):
             raise FlagError("--patience needs layers that finish in turn: --schedule=sequential.")
         if self.patience and not self.validation_fraction:
             raise FlagError("--patience needs validation pictures. Raise --validation_fraction.")
+
+    def has_batch_norm(self) -> bool:
+        return self.batch_norm
+
+    def has_head(self, index: int) -> bool:
+        """Whether a layer ends a stage. Under `end_to_end`, only the last one does."""
+        if self.schedule == "end_to_end":
+            return index == self.depth - 1
+        return at_layer(self.head, index) != "none"
+
+    def idle_flags(self) -> dict[str, str]:
+        idle = super().idle_flags()
+        if not any(self.prune):
+            idle["prune_at"] = "without --prune"
+        if set(self.head) <= {"next", "none"}:
+            idle["head_widths"] = "on a next head, which is made of the blocks to come"
+        return idle
+
+    def unobeyed(self, done: int) -> Iterator[str]:
+        yield from super().unobeyed(done)
+        for index in range(done, self.depth):
+            bound = at_layer(self.constraint or [None], index)
+            if bound == "network_tv" and at_layer(self.prune, index):
+                yield "--prune would break the bound of --constraint=network_tv. Choose another."
+            if self.optimizer in PATH_OPTIMIZERS and not self.has_head(index):
+                for name in ("radius", "learning_rate", "epochs"):
+                    if len(set((getattr(self, name) or ())[index : index + 2])) > 1:
+                        yield (
+                            f"--{name} differs between layers {index + 1} and {index + 2}, which "
+                            "share one path norm. Give them the same value."
+                        )
 
     def downsampling(self, index: int) -> str:
         return self.downsample[index] if index < len(self.downsample) else "none"

@@ -1,6 +1,7 @@
 """Flags that choose an optimizer and its schedule."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, Settings, flag, spell
@@ -18,10 +19,14 @@ Constraint = Literal[
     "network_tv",
     "none",
 ]
+PATH_OPTIMIZERS = ("path_cg", "path_sgd")
+# The default rates of the optimizers whose rate means something else for adaptive steps.
+_ADAPTIVE_RATES = {"frank_wolfe": 0.002, "path_cg": 0.04, "path_sgd": 0.24}
 # The flags that only some optimizers read.
 _READERS = {
     **dict.fromkeys(["constraint", "atom_size", "constrain_vectors"], ("frank_wolfe",)),
     **dict.fromkeys(["radius", "expansion"], ("frank_wolfe", "path_cg")),
+    "step_rule": ("orthogonal", "sgd", *_ADAPTIVE_RATES),
 }
 
 
@@ -48,6 +53,12 @@ class OptimizerSettings(Settings):
         "The peak rate, or one per layer. Its default depends on the optimizer.",
         minimum=0,
         per_layer=True,
+    )
+    step_rule: Literal["classic", "adaptive"] | None = flag(
+        None,
+        "adaptive steps are safe without batch norm: frank_wolfe follows Adam, the path optimizers "
+        "share a step among the layers, and the others clip the gradient. By default adaptive for "
+        "such a network, unless --learning_rate is given.",
     )
     momentum: float | None = flag(
         None, "By default 0.6 for orthogonal, and otherwise 0.9.", minimum=0, maximum=0.9999
@@ -106,13 +117,55 @@ class OptimizerSettings(Settings):
         if self.rate_drops and list(self.rate_drops) != sorted(set(self.rate_drops)):
             raise FlagError("--rate_drops is out of order. List epochs that rise.")
 
+    def has_batch_norm(self) -> bool:
+        """Whether the network is normalised, or has default rates of its own that allow for it."""
+        return True
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether steps are adaptive, by `--step_rule` or by its default."""
+        if self.step_rule or self.learning_rate:
+            return self.step_rule == "adaptive"
+        return self._needs_adaptive_steps(self.optimizer)
+
+    def _needs_adaptive_steps(self, optimizer: Optimizer) -> bool:
+        return not self.has_batch_norm() and optimizer in _READERS["step_rule"]
+
+    def default_rate(self) -> float:
+        """The optimizer's peak learning rate, where none is given."""
+        return (self.default_rates | (_ADAPTIVE_RATES if self.adaptive else {}))[self.optimizer]
+
+    def idle_flags(self) -> dict[str, str]:
+        """The flags that the other flags leave without effect, each with the circumstance."""
+        sets = set(self.constraint or ["frobenius"])
+        idle = {"warmup": "with --rate_drops"}
+        if not self.rate_drops:
+            idle = {"rate_drop_factor": "without --rate_drops"}
+        if not sets & {"group", "k_sparse"}:
+            idle["atom_size"] = "without --constraint=group or k_sparse"
+        if sets == {"none"}:
+            names = ["radius", "expansion", "constrain_vectors"]
+            idle |= dict.fromkeys(names, "with --constraint=none")
+        return idle
+
+    def unobeyed(self, done: int) -> Iterator[str]:
+        """A message for each flag that the layers above the first `done` would not obey.
+
+        These are not errors of the settings, since a run that has begun with them must resume.
+        """
+        for name, circumstance in {} if done else self.idle_flags().items():
+            if getattr(self, name) != (default := self.flags()[name].default):
+                yield f"--{name} has no effect {circumstance}. Give --{name}={spell(default)}."
+
     def check_suits_batch_norm(self) -> None:
-        if self.optimizer in ("path_cg", "path_sgd"):
+        if self.optimizer in PATH_OPTIMIZERS:
             raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
 
-    def on_schedule(self, **flags: Any) -> "OptimizerSettings":
+    def on_schedule(self, optimizer: Optimizer, **flags: Any) -> "OptimizerSettings":
         """Another optimizer, whose rate rises and falls with this one's."""
         shared = {
             name: getattr(self, name) for name in ("warmup", "rate_drops", "rate_drop_factor")
         }
-        return OptimizerSettings(**shared | flags)
+        if self._needs_adaptive_steps(optimizer):
+            shared["step_rule"] = "adaptive"
+        return OptimizerSettings(optimizer=optimizer, **shared | flags)
