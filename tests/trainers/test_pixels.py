@@ -18,6 +18,7 @@ from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 
 X, Y = helpers.bars(54)
+X[0, 0, 0] = 255
 
 
 def write_files(root, pictures, kind="PNG"):

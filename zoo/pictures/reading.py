@@ -163,4 +163,5 @@ def _viewed(
 def _refusal(path: str | Path, error: tf.errors.InvalidArgumentError) -> InputError:
     """Our own checks give their reason. What a decoder turns down after them is damaged."""
     reason = re.search(r"assertion failed: \[(.*)\]", error.message)
-    return InputError(f"{path}: {reason[1] if reason else refusals.DAMAGED}")
+    cause = reason[1].replace("\\'", "'") if reason else refusals.DAMAGED
+    return InputError(f"{path}: {cause}")

@@ -51,7 +51,7 @@ class Scale:
                 f"or 16 bits that reach {_DIM}. Scale it so, or train on pictures like it."
             )
         return (
-            f"its values are not on the scale of the stack's training pictures, {self}. Give "
+            f"its values are not on the scale of the training pictures, {self}. Give "
             "them as they were in training; read_picture needs deep=True for that."
         )
 
