@@ -42,7 +42,9 @@ def inpaint(stack: Stack, images: np.ndarray, hidden: np.ndarray, steps: int = 1
     views, known = masked_views(stack, images, hidden)
     results = views.copy()
     for start in range(0, len(views), _BATCH):
-        rows = slice(start, start + _BATCH)
+        rows = np.arange(start, min(start + _BATCH, len(views)))
+        # The gradients of a lone picture would take the slow path that `single_picture` describes.
+        rows = rows.repeat(2) if len(rows) == 1 else rows
         targets = stack.preprocessing.standardize(views[rows])
         found = _searcher(gan)(targets, ops.array(known[rows]), ops.array(steps))
         results[rows] = np.where(known[rows], views[rows], _as_pixels(stack, found))

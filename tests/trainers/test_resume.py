@@ -48,7 +48,7 @@ def assert_ends_unbroken(folder, unbroken):
         (("numpy.lib.format", "write_array", 60), 18),
         (("trainers.loop.growth:_Growth", "_predict", 1), 10),
         (("export.publish", "_verify", 2), 0),
-        (("export.serving", "write_models_config", 1), 10),
+        (("export.models_config", "write_models_config", 1), 10),
         (("trainers.loop.run_directory:RunDirectory", "drop_checkpoint", 1), 10),
     ],
     ids=["mid-checkpoint", "before the test", "mid-export", "after an export", "after the metrics"],

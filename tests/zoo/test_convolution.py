@@ -113,12 +113,17 @@ def test_one_picture_gets_the_same_answer_and_gradients(size, strides, padding, 
 def test_one_picture_never_takes_onednns_reference_code():
     program = """
 import numpy as np, tensorflow as tf, zoo
-from tests import helpers
-for stack in [helpers.random_stack()]:
-    shape = stack.preprocessing.view.shape
-    picture = np.zeros((1, *shape), np.uint8)
+from zoo.layers import DCGAN, ConvRBM, GreedyBlock, Preprocessing, ResidualUnit
+picture, hidden = np.zeros((1, 8, 8, 1), np.uint8), np.eye(8, dtype=bool)
+stacks = [
+    zoo.Stack(Preprocessing((8, 8), [0.5], [0.5]), blocks, [None] * len(blocks))
+    for blocks in ([GreedyBlock(4), ResidualUnit(4)], [ConvRBM(4, 3), ConvRBM(4, 2)], [DCGAN(4)])
+]
+zoo.complete(stacks[1], picture, hidden, sweeps=1)
+zoo.inpaint(stacks[2], picture, hidden, steps=1)
+for stack in stacks:
     stack.features(picture)
-    any_batch = tf.TensorSpec((None, *shape), tf.uint8)
+    any_batch = tf.TensorSpec((None, 8, 8, 1), tf.uint8)
     tf.function(stack, input_signature=[any_batch], autograph=False)(picture)
 """
     avx2 = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}

@@ -13,6 +13,7 @@ from zoo.errors import InputError
 from zoo.inpainting import masked_views
 from zoo.layers import ConvRBM, Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
+from zoo.layers.convolution import convolve_directly
 from zoo.pictures.scale import to_pixels
 from zoo.stack import Stack
 from zoo.types import Seed, Tensor
@@ -90,7 +91,7 @@ def _evidence(layers: Sequence[BoltzmannLayer], known: Tensor) -> list[Tensor]:
         if isinstance(layer, ConvRBM):
             field = ops.ones((layer.kernel_size, layer.kernel_size, 1, 1))
             seen, whole = (
-                layer.pooling.pooled(ops.conv(each, field, padding=layer.padding))
+                layer.pooling.pooled(convolve_directly(each, field, padding=layer.padding))
                 for each in (known, ops.ones_like(known))
             )
             known = seen / whole

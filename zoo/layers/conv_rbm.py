@@ -8,6 +8,7 @@ from keras import ops
 
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.layers.building import build_for, check_built
+from zoo.layers.convolution import convolve_directly
 from zoo.types import Shape, Tensor
 
 # A convolution wants about this many output channels to fill the processor's vectors.
@@ -51,7 +52,7 @@ class ConvRBM(BoltzmannLayer):
     def up(self, visible: Tensor) -> Tensor:
         build_for(self, visible)
         visible, kernel = (ops.cast(x, self.compute_dtype) for x in (visible, self.kernel))
-        return ops.conv(visible, kernel, padding=self.padding)
+        return convolve_directly(visible, kernel, padding=self.padding)
 
     def down(self, hidden: Tensor) -> Tensor:
         check_built(self)
@@ -93,7 +94,7 @@ def transposed_convolution(hidden: Tensor, kernel: Tensor, padding: str = "valid
     copies = ops.take(ops.take(flipped, shifts, axis=1), shifts, axis=0)
     copies = ops.transpose(copies, (0, 2, 5, 1, 3, 4))
     copies = ops.reshape(copies, (len(shifts), len(shifts), filters, tile * tile * channels))
-    tiles = ops.conv(ops.pad(hidden, [(0, 0), *margins, (0, 0)]), copies, strides=tile)
+    tiles = convolve_directly(ops.pad(hidden, [(0, 0), *margins, (0, 0)]), copies, strides=tile)
     tiles = ops.transpose(ops.reshape(tiles, (-1, columns, tile, tile * channels)), (0, 2, 1, 3))
     pixels = ops.reshape(tiles, (-1, rows * tile, columns * tile, channels))
     return pixels[:, : height + grown, : width + grown]

@@ -78,6 +78,15 @@ def convolve_directly(
     return _choose(maps, lambda n: n == 1, by(convolve_one), by(ops.conv))
 
 
+def apply_conv2d(layer: keras.layers.Conv2D, maps: Tensor) -> Tensor:
+    """`layer(maps)` by `convolve_directly`, for a built layer with no activation."""
+
+    def biased(sums: Tensor) -> Tensor:
+        return sums + ops.cast(layer.bias, sums.dtype) if layer.use_bias else sums
+
+    return convolve_directly(maps, layer.kernel, layer.strides[0], layer.padding, biased)
+
+
 def _choose(
     maps: Tensor,
     suits: Callable[[Tensor], Tensor],

@@ -9,6 +9,7 @@ from keras import ops
 
 from zoo.layers.block import Block
 from zoo.layers.building import build_for, check_built
+from zoo.layers.convolution import apply_conv2d
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -66,7 +67,8 @@ class DCGAN(Block):
     def call(self, pictures: Tensor) -> Tensor:
         maps = pictures
         for layer in self.discriminator.layers[:-2]:
-            maps = layer(maps)
+            convolves = isinstance(layer, keras.layers.Conv2D)
+            maps = apply_conv2d(layer, maps) if convolves else layer(maps)
         return maps
 
     def judge(self, pictures: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from keras import ops
 
 from zoo.layers import pooling
 from zoo.layers.block import Block, GreedyBlock
+from zoo.layers.convolution import apply_conv2d
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -70,7 +71,7 @@ class ResidualUnit(Block):
             return ops.relu(maps if norm is None else norm(maps, training=training))
 
         branch = activated(maps, self.opening_norm) if self.activate_input else maps
-        branch = self.second(self.first(branch, training=training))
+        branch = apply_conv2d(self.second, self.first(branch, training=training))
         if self.downsample:
             maps = pooling.average_pool(maps)
         if self.new_channels:
