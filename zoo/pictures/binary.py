@@ -9,6 +9,20 @@ import tensorflow as tf
 from zoo.types import Tensor
 
 
+def seldom(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """A graph function of a file's bytes that costs nothing until some file needs it.
+
+    Inlined, each of its nodes would take time from the files that never reach it. Marked as
+    tf.data's, it is optimised when it is first called, and not whenever a session starts.
+    """
+    return tf.function(
+        function,
+        input_signature=[tf.TensorSpec((), tf.string)],
+        autograph=False,
+        experimental_attributes={"_noinline": True, "_tf_data_function": True},
+    )
+
+
 def piece(data: Tensor, at: Tensor, count: Tensor) -> Tensor:
     """Up to `count` bytes from an int64 offset, or from each of several."""
     at = tf.minimum(tf.cast(tf.strings.length(data), tf.int64), at)

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from zoo.pictures import bmp, exif, gif, header, metadata, refusals
-from zoo.pictures.binary import contains, piece, require, unpack
+from zoo.pictures.binary import contains, piece, require, seldom, unpack
 from zoo.pictures.header import is_deep as is_deep
 from zoo.pictures.serving_limit import servable as servable
 from zoo.types import Tensor
@@ -36,7 +36,7 @@ def decode(data: Tensor) -> Tensor:
     return tf.ensure_shape(picture, (None, None, 3))
 
 
-@tf.function(input_signature=[_FILE], autograph=False, experimental_attributes={"_noinline": True})
+@seldom
 def decode_deep(data: Tensor) -> Tensor:
     """A 16-bit PNG's own samples as upright uint16 (H, W, 3), with transparency on white."""
     picture = exif.upright(_png(data, tf.uint16), exif.orientation(data))
@@ -68,8 +68,7 @@ def crop(picture: Tensor, corner: Tensor, extent: Tensor) -> Tensor:
     return tf.ensure_shape(box, (None, None, channels))
 
 
-# Inlined, every node of these branches would cost a plain JPEG time, though it takes none of them.
-@tf.function(input_signature=[_FILE], autograph=False, experimental_attributes={"_noinline": True})
+@seldom
 def _any_picture(data: Tensor) -> Tensor:
     branches = [
         lambda: _jpeg(data),

@@ -6,7 +6,7 @@ It is Pillow's: the EXIF tag, and where there is none, the XMP property.
 import tensorflow as tf
 
 from zoo.pictures import metadata
-from zoo.pictures.binary import contains, unpack
+from zoo.pictures.binary import contains, seldom, unpack
 from zoo.types import Tensor
 
 _BYTES = tf.TensorSpec((), tf.string)
@@ -40,13 +40,7 @@ def upright(picture: Tensor, orientation: Tensor) -> Tensor:
     return tf.cond(orientation == 1, lambda: picture, turn)
 
 
-# Inlined, every node of these functions would cost time to the files that never reach them.
-_apart = tf.function(
-    input_signature=[_BYTES], autograph=False, experimental_attributes={"_noinline": True}
-)
-
-
-@_apart
+@seldom
 def _in_jpeg(data: Tensor) -> Tensor:
     """Walking all segments takes as long as decoding a small photo, so it needs a reason."""
     first = metadata.first_jpeg_exif(data)
@@ -59,7 +53,7 @@ def _in_jpeg(data: Tensor) -> Tensor:
     return tf.cond(value == _ABSENT, further, lambda: value)
 
 
-@_apart
+@seldom
 def _anywhere(data: Tensor) -> Tensor:
     exif, xmp = metadata.blocks(data)
     value = _tag(exif)

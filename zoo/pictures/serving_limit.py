@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.pictures import gif, header, parts, refusals
-from zoo.pictures.binary import contains, piece, require, unpack
+from zoo.pictures.binary import contains, piece, require, seldom, unpack
 from zoo.types import Tensor
 
 _FILE = tf.TensorSpec((), tf.string)
@@ -29,8 +29,7 @@ def servable(data: Tensor) -> Tensor:
     return tf.cond(small, lambda: data, lambda: _checked(data))
 
 
-# Inlined, every node of these branches would cost a small JPEG time.
-@tf.function(input_signature=[_FILE], autograph=False, experimental_attributes={"_noinline": True})
+@seldom
 def _checked(data: Tensor) -> Tensor:
     def if_within(size: Tensor, limit: Tensor = refusals.SERVED_PIXELS) -> Tensor:
         return require(_within(size, limit), refusals.TOO_LARGE_TO_SERVE, data)
