@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+import zoo
 from tests import helpers
 from tests.zoo.test_constraints import BALLS, RADIUS
 from tests.zoo.test_frank_wolfe import IMAGES, KINDS, LABELS, compiled
@@ -95,14 +96,40 @@ def test_the_bound_holds_after_every_adaptive_step(kind, svd, monkeypatch):
     assert np.vdot(pull, weights[-1]) < 0.5 * np.vdot(pull, ball.oracle(pull))
 
 
-def test_adaptive_path_steps_sum_to_the_rates_share_of_the_path_norm():
-    # With one unit in each layer, gamma is the other weight's square and the path norm is 6.
+def test_an_adaptive_path_step_is_the_rates_share_of_a_filters_length():
     model = keras.Sequential([keras.Input((1,)), *(layers.Dense(1, use_bias=False) for _ in "ab")])
     model.set_weights([np.array([[2.0]]), np.array([[3.0]])])
-    PathSGD(model, 0.1, adaptive=True).apply(
-        np.array([[[50.0]], [[-0.01]]]), model.trainable_weights
-    )
-    np.testing.assert_allclose(np.ravel(model.get_weights()), [2 - 0.3 / 3, 3 + 0.3 / 2], rtol=1e-5)
+    gradients = np.array([[[50.0]], [[-0.1]]])
+    PathSGD(model, 0.1, adaptive=True).apply(gradients, model.trainable_weights)
+    np.testing.assert_allclose(np.ravel(model.get_weights()), [1.8, 3.3], rtol=1e-4)
+
+
+def test_a_last_layer_of_zeros_takes_adams_step_under_layers_of_any_size():
+    last = layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, use_bias=False), last])
+    model.weights[0].assign([[1000.0]])
+    PathCG(model).apply(np.array([[[0.0]], [[-1.0]]]), model.trainable_weights)
+    np.testing.assert_allclose(np.ravel(model.get_weights()), [1000, 0.001], rtol=1e-4)
+
+
+@pytest.mark.parametrize("make", [PathSGD, lambda model: PathCG(model, radius=0.5)])
+def test_adaptive_path_steps_ignore_a_rescaling_and_keep_their_bound(make):
+    inputs, targets = np.random.default_rng(0).normal(size=(2, 16, 3))
+
+    def trained(factors):
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((3,)), layers.Dense(3, "relu"), layers.Dense(3)])
+        below, _, above, _ = model.weights
+        below.assign(below * factors)
+        above.assign(above / factors[:, None])
+        model.compile(make(model), "mse")
+        for _ in range(20):
+            model.train_on_batch(inputs, targets)
+            assert isinstance(model.optimizer, PathSGD) or zoo.path_norm(model) <= 0.5 + 1e-5
+        return model(inputs)
+
+    even, skewed = trained(np.ones(3, "float32")), trained(np.float32([10, 0.1, 1]))
+    np.testing.assert_allclose(skewed, even, atol=1e-4)
 
 
 @pytest.mark.parametrize("make", [lambda model: FrankWolfe(), PathSGD, PathCG])

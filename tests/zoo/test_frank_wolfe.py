@@ -174,9 +174,11 @@ fit(zoo.optimizers.FrankWolfe(0.5, {"conv": smooth, "*": thin}, adaptive=True))
 print(smooth.usage(layers[0].kernel), thin.usage(layers[2].kernel))
 fit(zoo.optimizers.PathCG(model, 0.5, radius=0.1))
 print(zoo.path_norm(model) / 0.1)
+fit(zoo.optimizers.PathCG(model, radius=0.05))
+print(zoo.path_norm(model) / 0.05)
 """
 
 
 def test_the_bounds_hold_on_jax_without_tensorflow():
     _, output, errors = helpers.finish(helpers.start("-c", ON_JAX, KERAS_BACKEND="jax"))
-    assert [0.3 < float(each) <= 1 + 1e-5 for each in output.split()] == [True] * 5, errors
+    assert [0.3 < float(each) <= 1 + 1e-5 for each in output.split()] == [True] * 6, errors

@@ -21,7 +21,7 @@ Constraint = Literal[
 ]
 PATH_OPTIMIZERS = ("path_cg", "path_sgd")
 # The default rates of the optimizers whose rate means something else for adaptive steps.
-_ADAPTIVE_RATES = {"frank_wolfe": 0.002, "path_cg": 0.04, "path_sgd": 0.24}
+_ADAPTIVE_RATES = {"frank_wolfe": 0.002, "path_cg": 0.003, "path_sgd": 0.003}
 # The flags that only some optimizers read.
 _READERS = {
     **dict.fromkeys(["constraint", "atom_size", "constrain_vectors"], ("frank_wolfe",)),

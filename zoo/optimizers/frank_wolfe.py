@@ -10,7 +10,7 @@ from keras import ops
 
 from zoo.constraints import ConstraintSet, FrobeniusBall
 from zoo.constraints.base import Tensors, combined, dense, length, normalized
-from zoo.optimizers import adam, joint
+from zoo.optimizers import joint
 from zoo.optimizers.joint import Diagnosis, JointOptimizer
 from zoo.types import Tensor
 
@@ -124,7 +124,7 @@ class FrankWolfe(JointOptimizer):
                 self._step_within(group, gradients, ops.clip(rate, 0, 1))
             free.difference_update(group.indices)
         for index in sorted(free):
-            direction = self._adams_direction(index, gradients, self.averaged(index, gradients))
+            direction = self.adams_direction(index, gradients, self.averaged(index, gradients))
             self.assign_sub(self._trainable_variables[index], rate * direction)
 
     def _step_within(self, group: _Group, gradients: dict[int, Tensor], rate: Tensor) -> None:
@@ -132,7 +132,7 @@ class FrankWolfe(JointOptimizer):
         memory = ops.zeros((), "float32") if group.memory is None else dense(group.memory)
         averages = {index: self.averaged(index, gradients) for index in group.indices}
         if self.adaptive:
-            steps = [-rate * self._adams_direction(n, gradients, m) for n, m in averages.items()]
+            steps = [-rate * self.adams_direction(n, gradients, m) for n, m in averages.items()]
             weights, memory = _adaptive_step(group.constraint, weights, steps, bounds, memory)
         else:
             atoms, memory = _atoms(group.constraint, list(averages.values()), bounds, memory)
@@ -154,12 +154,6 @@ class FrankWolfe(JointOptimizer):
             return group.constraint.shrunk(weights, derived), derived
 
         return ops.cond(bounds[0] > 0, lambda: (weights, bounds), start)
-
-    def _adams_direction(self, index: int, gradients: dict[int, Tensor], mean: Tensor) -> Tensor:
-        """Advance a weight's average of squared gradients, and divide its momentum by the root."""
-        squares = adam.averaged_squares(dense(self.squares[index]), gradients.get(index, 0.0))
-        self.assign(self.squares[index], squares)
-        return adam.direction(mean, squares, self.momentum, self.iterations + 1)
 
     def _weights(self, group: _Group) -> Tensors:
         return [dense(self._trainable_variables[index]) for index in group.indices]

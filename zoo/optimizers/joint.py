@@ -8,9 +8,11 @@ from keras import ops
 
 from zoo import keras_hooks
 from zoo.constraints.base import dense
+from zoo.optimizers import adam
 from zoo.types import Tensor
 
 _HOOKS = ("_backend_update_step", "_get_variable_index", "_var_key")
+_ADAMS_RATE = 0.001
 
 
 class Diagnosis(NamedTuple):
@@ -38,7 +40,10 @@ class JointOptimizer(keras.optimizers.Optimizer):
     one that no longer calls them is refused at the first step.
     """
 
-    _ADAPTIVE_RATE = _CLASSIC_RATE = 0.001
+    _CLASSIC_RATE = 0.001
+
+    squares: list[Any]
+    """For each weight that takes Adam's direction, the running average of its squared gradient."""
 
     def __init__(
         self, learning_rate: Any, momentum: float, adaptive: bool | None = None, **kwargs: Any
@@ -46,7 +51,7 @@ class JointOptimizer(keras.optimizers.Optimizer):
         keras_hooks.require(keras.optimizers.Optimizer, *_HOOKS, user=type(self).__name__)
         adaptive = learning_rate is None if adaptive is None else adaptive
         if learning_rate is None:
-            learning_rate = self._ADAPTIVE_RATE if adaptive else self._CLASSIC_RATE
+            learning_rate = _ADAMS_RATE if adaptive else self._CLASSIC_RATE
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **kwargs)
         if not 0 <= momentum < 1:
@@ -71,6 +76,12 @@ class JointOptimizer(keras.optimizers.Optimizer):
             average = self.momentum * dense(self.momentums[index]) + (1 - self.momentum) * average
         self.assign(self.momentums[index], average)
         return average
+
+    def adams_direction(self, index: int, gradients: dict[int, Tensor], mean: Tensor) -> Tensor:
+        """Advance a weight's average of squared gradients, and divide its momentum by the root."""
+        squares = adam.averaged_squares(dense(self.squares[index]), gradients.get(index, 0.0))
+        self.assign(self.squares[index], squares)
+        return adam.direction(mean, squares, self.momentum, self.iterations + 1)
 
     def apply(self, grads: Any, trainable_variables: Any = None) -> None:
         """Take a step as any Keras optimizer does, and make sure that `step` was what took it."""

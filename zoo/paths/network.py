@@ -90,7 +90,7 @@ class SquaredNetwork:
 
         return ops.sum(outputs[-1]), layers()
 
-    def trainable_layers(self) -> int:
+    def depth(self) -> int:
         """How many layers a `sweep` visits."""
         return sum(map(self._trains, self.steps))
 
