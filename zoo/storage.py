@@ -82,6 +82,11 @@ def load(source: str | os.PathLike[str]) -> Stack:
     """Open a preset by its name, the stack of a run directory, or a `.keras` file."""
     path = Path(source).expanduser()
     if source in presets():
+        if (path / STACK_FILE).is_file():
+            raise InputError(
+                f"{source} is a preset, but there is a run of that name here too. Write ./{source} "
+                f"for the run, or {_PRESETS / source}.keras for the preset."
+            )
         path = _PRESETS / f"{source}.keras"
     elif path.is_dir():
         path /= STACK_FILE

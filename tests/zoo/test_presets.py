@@ -39,3 +39,12 @@ def test_a_preset_knows_the_pictures_that_it_trained_on():
     seen = zoo.load("fashion_mnist_greedy").trained_on
     assert np.isin(data.train.contents, seen).all() and not np.isin(data.test.contents, seen).any()
     assert all(len(zoo.load(name).trained_on) for name in zoo.presets())
+
+
+def test_a_run_with_a_presets_name_is_not_passed_over(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mnist_cdbn").mkdir()
+    helpers.random_stack().save("mnist_cdbn/stack.keras")
+    with pytest.raises(zoo.InputError, match=r"\./mnist_cdbn for the run"):
+        zoo.load("mnist_cdbn")
+    assert zoo.load("./mnist_cdbn").depth == 3

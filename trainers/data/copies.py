@@ -49,7 +49,9 @@ def originals(fingerprints: np.ndarray, sketches: np.ndarray, labels: np.ndarray
         sizes = np.bincount(groups)[groups]
         alike = sizes > min(len(pictures) / 2, max(_NEIGHBOURS, len(pictures) / 5))
         found[rows] = np.where(alike, pictures, leaders[groups])[inverse]
-    return found
+    # Exact copies stay together even if they are in different classes.
+    _, first, inverse = np.unique(fingerprints, return_index=True, return_inverse=True)
+    return found[first][inverse]
 
 
 def _groups(sketches: np.ndarray) -> np.ndarray:

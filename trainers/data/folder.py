@@ -43,7 +43,8 @@ def read_folder(root: Path, settings: DataSettings) -> Data:
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "
             "in a folder named after it."
         )
-    if settings.needs_labels and len(found) == 1 and not settings.classes:
+    few = len(found["train"]) <= (_MOST_SPLITS if folders["train"] == root else 1)
+    if few and len(found) == 1 and settings.needs_labels and not settings.classes:
         _refuse_other_layouts(walk, folders["train"], list(found["train"]))
     return Data.of(*numbered(found, root))
 
@@ -164,8 +165,6 @@ def _once_each(walk: Walk, root: Path, classes: Classes) -> Classes:
 
 def _refuse_other_layouts(walk: Walk, folder: Path, names: list[str]) -> None:
     """Stop where the folders that were taken for classes seem to hold the classes instead."""
-    if len(names) > _MOST_SPLITS:
-        return
     children = list(_children(walk, folder).values())
     if not all(_holds_classes(walk, child) for child in children):
         return

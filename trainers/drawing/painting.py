@@ -1,7 +1,6 @@
 """What `trainers.generate` does: from files, or from nothing, to a folder of pictures."""
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from zoo import InputError, Stack, outputs
 from zoo.inpainting import gan_of
 from zoo.pictures.listing import listed
 from zoo.pictures.reading import read_picture, stream_views
+from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 
 _BATCH, ON_SHEET = 64, 12
@@ -41,12 +41,6 @@ def complete_files(settings: GenerateSettings) -> None:
     view, output = stack.preprocessing.view, Path(settings.output)
     root = source if source.is_dir() else source.parent
     paths = listed([source], console.say)
-    if source.is_dir():
-        # Earlier results are no inputs, where they lie among the pictures.
-        earlier = (
-            {os.path.realpath(output / _SHEET)} if _SHEET in outputs.written_in(output) else ()
-        )
-        paths = [p for p in paths if not p.endswith(_ENDING) and os.path.realpath(p) not in earlier]
     targets = {path: output / f"{Path(path).relative_to(root)}{_ENDING}" for path in paths}
     inputs = [*paths, settings.mask] if settings.mask else paths
     outputs.check([output / _SHEET, *targets.values()], settings.overwrite, inputs)
@@ -93,4 +87,6 @@ def write_samples(settings: GenerateSettings) -> None:
 
 
 def _mask(path: str, view: View) -> np.ndarray:
-    return np.mean(view.of(read_picture(path)[None])[0], axis=-1) > 127
+    """True where a picture is white, or 1 in a picture of 0 and 1."""
+    levels = Scale(high=(1.0,)).levels(read_picture(path)[None])
+    return np.mean(view.framed(levels)[0], axis=-1) > 127
