@@ -99,6 +99,11 @@ class Data:
         """A data set with these splits, which are named as in `splits`."""
         return cls(class_names, splits["train"], splits.get("validation"), splits.get("test"))
 
+    @property
+    def is_decoded(self) -> bool:
+        """Whether its unreadable pictures have been dropped, and the others fingerprinted."""
+        return self.train.fingerprints is not None
+
     def splits(self) -> dict[str, Split]:
         """The splits that it has, by the names train, validation and test."""
         named = {"train": self.train, "validation": self.validation, "test": self.test}

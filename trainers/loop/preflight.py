@@ -24,7 +24,7 @@ def check_exports(settings: LayerwiseSettings, run: RunDirectory, base: Stack | 
         destination.check(run.export, names, settings.serving_root, settings.overwrite)
 
 
-def rehearse(method: Method, run: RunDirectory, size: tuple[int, ...], base: Stack | None) -> None:
+def rehearse(method: Method, run: RunDirectory, base: Stack | None, size: tuple[int, ...]) -> None:
     """Build the untrained network, which shows any flag that a late layer cannot obey.
 
     Its size then tells whether the disk has room for the run.

@@ -19,7 +19,7 @@ from export.cli import command, flagfile
 from export.cli.settings import FlagError, spell
 from trainers.data import sources
 from trainers.loop import checkpoint
-from trainers.settings import LayerwiseSettings
+from trainers.settings import DataSettings, LayerwiseSettings
 from zoo import InputError, Stack, storage
 from zoo.pictures.listing import RUN_FILES
 
@@ -164,7 +164,7 @@ class RunDirectory:
         """Refuse what would change the layers that are finished or under way.
 
         `origin` holds digests of what the flags only locate: the data set and the base. Until
-        those are known, flags that are left to their defaults are not compared.
+        those are known, flags whose defaults may depend on them are not compared.
         """
         if not (begun := self.begun):
             return
@@ -173,7 +173,7 @@ class RunDirectory:
             f"--{name}={spell(getattr(stored, name))} (now {spell(getattr(settings, name))})"
             for name, each in settings.flags().items()
             if not each.about.free
-            and (origin or getattr(settings, name) is not None)
+            and (origin or name in DataSettings.flags() or getattr(settings, name) is not None)
             and stored.deciding(name, begun) != settings.deciding(name, begun)
         ]
         changed = {

@@ -1,6 +1,7 @@
 """Everything that is settled before the first step: the data, the defaults and the empty stack."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,16 @@ import numpy as np
 
 import zoo
 from export.cli import console
-from trainers.data import decoding, format_1, holdout, sources
+from trainers.data import sources
 from trainers.data.batches import TrainingBatches
-from trainers.data.framing import view_for
 from trainers.data.splits import Data, digest
-from trainers.data.survey import Survey
-from trainers.loop import optimizers, preflight, provenance
+from trainers.loop import optimizers, preflight, run_data
 from trainers.loop.machine import Machine
 from trainers.loop.run_directory import RunDirectory
 from trainers.loop.stage import Method
 from trainers.settings import LayerwiseSettings
 from trainers.settings.common import PictureSettings
 from zoo import InputError, Stack
-from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 
 _MEASURED_BATCHES = 32
@@ -52,24 +50,22 @@ def set_up(
     base = _base(settings)
     run.check(settings)
     preflight.check_exports(settings, run, base)
-    known_size = settings.image_size or (base.preprocessing.view.shape[:2] if base else None)
-    if known_size:
-        preflight.rehearse(method, run, known_size, base)
-    origin = {"base": digest(*base.get_weights()) if base else ""}
     if run.split_by_listing:
-        settings, data, view, seen = _data_of_format_1(settings, run, base)
-        origin["pictures"] = digest(*(split.contents for split in data.splits().values()))
+        settings = _with_stored_defaults(settings, run)
+        data, view, trained_on = run_data.by_listing(settings, base, run.path)
     else:
-        source = sources.open_source(settings)
-        view = view_for(settings, Survey(source.train), base and base.preprocessing.view)
-        if not known_size:
-            preflight.rehearse(method, run, view.shape[:2], base)
-        seen = holdout.NOTHING
-        if base and settings.base:
-            seen = provenance.trained_on(settings.base, base, settings, source)
-        data, view = _divided(source, view, settings, run.path, seen)
-    origin["dataset"] = data.identity
+        rehearse = functools.cache(functools.partial(preflight.rehearse, method, run, base))
+        if size := settings.image_size or (base and base.preprocessing.view.shape[:2]):
+            rehearse(size)
+        data, view, trained_on = run_data.by_content(
+            settings, base, run.path, check=lambda view: rehearse(view.shape[:2])
+        )
     settings = _resolved(settings, run, data, view, base)
+    origin = {
+        "dataset": data.identity,
+        "pictures": digest(*(split.contents for split in data.splits().values())),
+        "base": digest(*base.get_weights()) if base else "",
+    }
     run.check(settings, origin)
     if settings.patience and not data.validation:
         raise InputError("--patience has no validation picture that is new to the model. Drop it.")
@@ -96,7 +92,6 @@ def set_up(
     shape = " x ".join(map(str, view.shape))
     labels = f"{len(data.class_names)} classes" if settings.needs_labels else "no labels used"
     console.say(f"{counts} pictures; {shape}; {labels}; {machine.summary}")
-    trained_on = np.union1d(seen, data.train.contents)
     return Setup(settings, machine, run, data, ground, batch_size, trained_on)
 
 
@@ -109,47 +104,12 @@ def _base(settings: LayerwiseSettings) -> Stack | None:
     return base.up_to(settings.base_layers or base.depth, heads=())
 
 
-def _divided(
-    source: Data, view: View, settings: LayerwiseSettings, folder: Path, seen: np.ndarray
-) -> tuple[Data, View]:
-    """Decode the pictures and hold some out. The view turns to colour if any of them has it."""
-
-    def decoded(data: Data) -> Data:
-        return decoding.decoded(data, view, settings.random_crop, settings.cache_gb, folder)
-
-    data = decoded(source)
-    if data.coloured and settings.base:
-        console.say(f"The base sees in grey, so {data.coloured:,} pictures lose their colour.")
-    elif data.coloured:
-        del data  # This frees its cache.
-        view = dataclasses.replace(view, channels=3)
-        data = decoded(source)
-    if view.scale != Scale():
-        console.say(f"Pixel values run from {view.scale}. The stack keeps this scale.")
-    return decoded(holdout.divided(data, settings, seen)), view
-
-
-def _data_of_format_1(
-    settings: LayerwiseSettings, run: RunDirectory, base: Stack | None
-) -> tuple[LayerwiseSettings, Data, View, np.ndarray]:
-    """The defaults, data and view that a run began with, and what its base has trained on."""
-    stored = run.stored(type(settings))
-    kept = ("image_size", "crop_fraction", "fit", "epochs")
-    defaults = {name: getattr(settings, name) or getattr(stored, name) for name in kept}
-    settings = dataclasses.replace(settings, **defaults)
-    data = format_1.open_data(settings)
-    channels = base.preprocessing.view.channels if base else Survey(data.train).channels
-    view = View(*defaults["image_size"], channels, defaults["crop_fraction"])  # type: ignore[call-arg]
-    as_read = dataclasses.replace(view, scale=provenance.ANY_16_BITS)
-    data = decoding.decoded(data, as_read, settings.random_crop, settings.cache_gb, run.path)
-    seen = provenance.of_base(settings, settings.dataset)
-    trained_on = np.union1d(seen, data.train.contents)
-    if data.test and (shared := np.isin(data.test.contents, trained_on).sum()):
-        console.warn(
-            f"This run keeps its first split, in which {shared:,} of the {len(data.test):,} test "
-            "pictures are trained on. For a true score, start again in another --run_dir."
-        )
-    return settings, data, view, seen
+def _with_stored_defaults(settings: LayerwiseSettings, run: RunDirectory) -> LayerwiseSettings:
+    """Fill in the flags whose defaults come out differently since the run began."""
+    stored, names = run.stored(type(settings)), ("image_size", "crop_fraction", "fit", "epochs")
+    return dataclasses.replace(
+        settings, **{name: getattr(settings, name) or getattr(stored, name) for name in names}
+    )
 
 
 def _resolved(
