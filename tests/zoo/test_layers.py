@@ -16,6 +16,8 @@ from zoo.layers import (
 from zoo.layers.block import DOWNSAMPLINGS
 
 MAPS = np.random.default_rng(0).normal(size=(5, 7, 6, 3)).astype("float32")
+# `Preprocessing` takes only values that a picture can have.
+PICTURES = np.random.default_rng(0).random(MAPS.shape, "float32")
 
 # Every public layer, which the round-trip tests below go through.
 LAYERS = {
@@ -33,7 +35,7 @@ LAYERS = {
 
 
 def built(layer):
-    layer(MAPS)
+    layer(PICTURES)
     return helpers.scramble(layer)
 
 
@@ -45,9 +47,11 @@ def test_the_table_has_every_layer():
 def test_a_users_model_survives_a_keras_file(name, tmp_path):
     model = helpers.scramble(keras.Sequential([keras.Input(MAPS.shape[1:]), LAYERS[name]()]))
     model.save(tmp_path / "model.keras")
-    outputs = model(MAPS)
+    outputs = model(PICTURES)
     assert model.output_shape[1:] == outputs.shape[1:]
-    np.testing.assert_array_equal(keras.saving.load_model(tmp_path / "model.keras")(MAPS), outputs)
+    np.testing.assert_array_equal(
+        keras.saving.load_model(tmp_path / "model.keras")(PICTURES), outputs
+    )
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -57,7 +61,9 @@ def test_a_bfloat16_clone_agrees_and_keeps_float32_weights(name):
     helpers.assert_same_weights(layer, copy) if layer.weights else None
     parts = [each for each in copy._flatten_layers() if type(each) is not keras.layers.InputLayer]
     assert {part.compute_dtype for part in parts} == {"bfloat16"}
-    np.testing.assert_allclose(keras.ops.cast(copy(MAPS), "float32"), layer(MAPS), atol=0.06)
+    np.testing.assert_allclose(
+        keras.ops.cast(copy(PICTURES), "float32"), layer(PICTURES), atol=0.06
+    )
 
 
 @pytest.mark.parametrize("training", [False, True])
