@@ -110,7 +110,7 @@ def test_a_drop_clears_the_momentum_of_the_heads_optimizer():
         (Greedy, GreedySettings, {"optimizer": "path_cg", "widths": 8}),
         (Constrained, ConstrainedSettings, {"optimizer": "frank_wolfe", "widths": 16}),
         (Constrained, ConstrainedSettings, {"optimizer": "sgd", "widths": 8, "units": 3}),
-        (Constrained, ConstrainedSettings, {"optimizer": "orthogonal", "widths": 8, "units": 3}),
+        (Constrained, ConstrainedSettings, {"optimizer": "orthogonal", "widths": 4, "units": 15}),
     ],
 )
 def test_the_defaults_learn_without_batch_norm(method, kind, flags):

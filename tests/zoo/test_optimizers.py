@@ -45,6 +45,15 @@ def test_one_step_of_each_rank():
         np.testing.assert_allclose(weight, value, atol=1e-5)
 
 
+def test_a_kernel_that_keeps_its_own_norm_turns_as_far_as_any_other():
+    start, gradient = np.random.default_rng(0).normal(0, 0.01, (2, 3, 3, 2, 4)).astype("float32")
+    fixed, own = keras.Variable(start), keras.Variable(start)
+    OrthogonalSGD().apply([gradient], [fixed])
+    OrthogonalSGD(own_norm=True).apply([gradient], [own])
+    expected = fixed.numpy() * np.linalg.norm(start) / np.linalg.norm(fixed.numpy())
+    np.testing.assert_allclose(own, expected, atol=1e-7)
+
+
 def test_the_triangle_by_hand_and_through_a_config():
     optimizer = OrthogonalSGD(Triangle(8.0, steps=5, warmup=0.2), momentum=0.3)
     copy = keras.optimizers.deserialize(keras.optimizers.serialize(optimizer))

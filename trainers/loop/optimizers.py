@@ -9,7 +9,7 @@ import keras
 
 from trainers.settings import OptimizerSettings, at_layer
 from zoo import constraints, optimizers
-from zoo.layers import AuxiliaryHead
+from zoo.layers import AuxiliaryHead, ResidualUnit
 
 S = TypeVar("S", bound=OptimizerSettings)
 
@@ -58,7 +58,8 @@ def make_optimizer(
     match settings.optimizer:
         case "orthogonal":
             precision = "bfloat16" if layers[0].compute_dtype == "bfloat16" else "float32"
-            return optimizers.OrthogonalSGD(rate, momentum, precision=precision)
+            own_norm = adaptive and any(isinstance(layer, ResidualUnit) for layer in layers)
+            return optimizers.OrthogonalSGD(rate, momentum, precision=precision, own_norm=own_norm)
         case "sgd":
             return keras.optimizers.SGD(rate, momentum)
         case "adam":

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from zoo import keras_hooks
-from zoo.constraints.base import as_matrix, unit
+from zoo.constraints.base import as_matrix, length, unit
 from zoo.constraints.singular import orthogonalize
 from zoo.types import Tensor
 
@@ -29,6 +29,9 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         dense_factor: See above.
         vector_factor: See above.
         precision: What `orthogonalize` computes in. bfloat16 is accurate enough.
+        own_norm: Whether a conv kernel keeps the norm that it has, in place of sqrt(c_out), with
+            its steps scaled to match. A ResNet without batch norm needs that, since only its
+            branches' small norms keep their sum in range.
     """
 
     def __init__(
@@ -38,6 +41,7 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         dense_factor: float = 170.0,
         vector_factor: float = 8.0,
         precision: str = "float32",
+        own_norm: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
@@ -46,6 +50,7 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         self.dense_factor = dense_factor
         self.vector_factor = vector_factor
         self.precision = precision
+        self.own_norm = own_norm
 
     def build(self, variables: list[Any]) -> None:
         if not self.built:
@@ -63,7 +68,8 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
         direction = gradient + momentum * velocity
         if len(shape) > 2:
             step = ops.reshape(orthogonalize(as_matrix(direction), dtype=self.precision), shape)
-            self.assign(variable, unit(variable, size=math.sqrt(shape[-1])) - rate * step)
+            moved = unit(variable, size=math.sqrt(shape[-1])) - rate * step
+            self.assign(variable, unit(moved) * length([variable]) if self.own_norm else moved)
         else:
             factor = self.dense_factor / shape[0] if len(shape) == 2 else self.vector_factor
             self.assign_sub(variable, rate * factor * direction)
@@ -74,4 +80,5 @@ class OrthogonalSGD(keras.optimizers.Optimizer):
             "dense_factor": self.dense_factor,
             "vector_factor": self.vector_factor,
             "precision": self.precision,
+            "own_norm": self.own_norm,
         }
