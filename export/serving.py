@@ -42,10 +42,11 @@ def example(spec: tf.TensorSpec, view: View) -> np.ndarray:
     if spec.name == "latents":
         return rng.uniform(-1, 1, (1, spec.shape[1])).astype("float32")
     values = rng.uniform(scale.low, scale.high, (1, *view.shape))
+    values[0, 0, 0] = scale.low  # So that it cannot be taken for floats from 0 to 1.
     if spec.name == "images":
         levels = rng.integers(0, 256, values.shape, "uint8")
         return levels if spec.dtype == tf.uint8 else values.astype("float32")
-    if scale.kind == "deep":
+    if not scale.takes_8_bits:
         deep = values.clip(0, 65535).astype("uint16")
         return tf.image.encode_png(deep).numpy()[: int(scale.accepts(deep)[0])]
     picture, files = Image.fromarray(rng.integers(0, 256, (24, 32, 3), "uint8")), []

@@ -79,14 +79,16 @@ def test_its_training_pictures_are_found_again_though_the_folder_has_grown(old):
     assert len(tested) >= 6 and not np.isin(tested, TRAINED_ON).any()
 
 
-def test_its_bare_stack_is_tested_on_the_old_test_split(old, tmp_path):
+def test_its_bare_stack_is_tested_on_the_old_test_split_with_a_warning(old, tmp_path, capsys):
     run, photos = old
     tested = held_out(shutil.copy(run / "stack.keras", tmp_path / "bare.keras"), photos)
     assert len(tested) >= 3 and not np.isin(tested, TRAINED_ON).any()
+    assert "the scores may be too high" in capsys.readouterr().err
 
 
 def test_no_test_split_is_made_up_once_they_cannot_be_found(old):
     run, photos = old
-    (photos / "a/0.bmp").unlink()
+    for name in "abc":
+        (photos / name).rename(photos / f"{9 - ord(name)}")
     with pytest.raises(zoo.InputError, match="no record of its training pictures"):
         held_out(run, photos)

@@ -108,12 +108,25 @@ def test_pictures_that_all_look_alike_are_still_divided(tmp_path):
     assert set(data.test.labels) == {0, 1} and 6 <= len(data.test) <= 18
 
 
-def test_a_picture_is_the_same_in_a_file_and_in_any_array(tmp_path):
-    images, labels = helpers.bars(18, side=12, channels=3)
-    folder = opened(helpers.write_folder(tmp_path / "folder"))
-    for name, x in {"bytes": images, "floats": images / 255}.items():
-        np.savez(tmp_path / f"{name}.npz", x_train=x, y_train=labels)
-        assert set(opened(tmp_path / f"{name}.npz").test.contents) == set(folder.test.contents)
+@pytest.mark.parametrize("masks", [False, True])
+def test_a_picture_is_the_same_in_a_file_and_in_any_array(masks, tmp_path):
+    images = np.stack(scenes(18))
+    images = np.uint8(images > 127) * 255 if masks else images
+    folder = opened(write_scenes(tmp_path / "folder", map(Image.fromarray, images)))
+    others = [images > 0, images // 255] if masks else [(images - [120, 110, 100]) / [60, 50, 40]]
+    for x in (images, images / 255, *others):
+        np.savez(tmp_path / "a.npz", x_train=x, y_train=np.arange(18) % 2)
+        assert set(opened(tmp_path / "a.npz").test.contents) == set(folder.test.contents)
+
+
+def test_the_frames_of_a_fixed_camera_are_no_copies(tmp_path):
+    places = np.stack(scenes(6)).repeat(2, 0) // 2
+    for seed, (split, count) in enumerate((("train", 12), ("test", 3))):
+        frames = np.tile(places, (count, 1, 1, 1))
+        frames += np.random.default_rng(seed).integers(0, 4, frames.shape, np.uint8)
+        write_scenes(tmp_path / split, map(Image.fromarray, frames))
+    data = opened(tmp_path, validation_fraction=0)
+    assert (len(data.train), len(set(data.test.identities))) == (144, 36)
 
 
 def test_pictures_that_the_users_splits_share_are_counted_and_not_trained_on(tmp_path, capsys):

@@ -10,6 +10,7 @@ import zoo
 from export.predict import PredictSettings, predictions
 from export.session import served
 from tests import helpers
+from trainers.data import sources
 from trainers.data.survey import Survey
 from trainers.loop import run_data
 from trainers.settings import GreedySettings
@@ -64,7 +65,7 @@ def test_dim_16_bit_files_score_the_same_everywhere_and_8_bit_ones_are_refused(t
     folder, run = write_files(tmp_path / "cells", values, "TIFF"), tmp_path / "run"
     helpers.train_tiny(folder, run, max_layers=1, epochs=4, cache_gb=0)
     stack, paths = zoo.load(run), sorted(folder.glob("*/*"), key=lambda path: path.name)
-    assert stack.preprocessing.view.scale == Scale((106,), (float(values.max()),), "deep")
+    assert stack.preprocessing.view.scale == Scale((106,), (float(values.max()),), "integers")
     answers = stack.predict(values)
     assert np.mean(answers.argmax(1) == Y) > 0.9
     by_path = {
@@ -87,12 +88,19 @@ def test_dim_16_bit_files_score_the_same_everywhere_and_8_bit_ones_are_refused(t
             call("serving_default", [helpers.encode(X[0])])
 
 
+@pytest.mark.parametrize("dtype", ["uint16", ">u2", "int32"])
+def test_a_grey_array_of_12_bits_has_the_levels_of_its_8_bit_copy(dtype, tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=(X[..., 0].astype(int) * 16).astype(dtype), y_train=Y)
+    train = sources.open_data(GreedySettings(dataset=tmp_path / "a.npz")).train
+    np.testing.assert_array_equal(train.reader.fetch(train.rows), X[train.rows])
+
+
 def test_a_folder_of_masks_is_stretched_as_an_array_of_them_is(tmp_path):
     assert view_of(write_files(tmp_path, np.uint8(X > 110))).scale == Scale(high=(1,))
 
 
 def test_a_base_lends_its_scale_only_to_pictures_that_are_on_it(tmp_path):
-    base = View(9, 9, 1, scale=Scale((0,), (4095,), "deep"))
+    base = View(9, 9, 1, scale=Scale((0,), (4095,), "integers"))
     twelve, ten = (write_files(tmp_path / str(n), X * np.uint16(n)) for n in (12, 2))
     assert view_of(twelve, base).scale == base.scale
     assert view_of(ten, base).scale.high[0] in range(490, 511)

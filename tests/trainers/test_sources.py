@@ -55,7 +55,7 @@ def test_npz_layouts_give_the_same_data(x, y, tmp_path):
         ({"y_train": Y * 0, "y_test": np.zeros(13)}, "single class"),
         ({"x_test": X[:13] / 127.5 - 1}, r"x_test\[0\]: it runs from -"),
         ({"x_train": X * 16.0}, "not the training pictures' scale"),
-        ({"x_val": X}, "no y_val"),
+        ({"y_val": Y}, "no x_val"),
         ({"class_names": list("aab")}, "'a' twice"),
         ({"y_train": Y.astype(str), "y_test": Y[:13].astype(str), "class_names": ["a"]}, "1 names"),
         ({"y_train": Y + 1, "y_test": np.eye(3)[1 + Y[:13] % 2]}, "one split's labels are one-hot"),
@@ -140,6 +140,9 @@ def test_a_held_out_test_split_is_announced_and_the_same_for_every_seed(tmp_path
         ({"train": "abc", "val": "abz"}, "class 'z'"),
         ({".": "abc", "val": "abc"}, "val/ but no train/"),
         ({"entrenamiento": "abc", "prueba": "abc"}, "unclear which are the classes"),
+        ({"a/a": "xyz", "b/b": "xyz", "c": "..."}, "unclear which are the classes"),
+        ({"seg_train": "abc", "seg_pred": "..."}, "unclear which are the classes"),
+        ({f"fold{n}": "abc" for n in range(5)}, "unclear which are the classes"),
         ({"train_a": "abc", "train_b": "abc", "test": "abc"}, "both train_a and train_b"),
         ({".": ["train_images", "train_images", "test_images"]}, "no sub-folders with pictures"),
     ],
@@ -159,6 +162,7 @@ def test_a_bad_folder_is_refused_with_its_cause(layout, message, tmp_path):
         ("Training Set", "TestSet"),
         ("train2017", "val2017"),
         ("trainset", "holdout"),
+        ("trainval", "test"),
         ("train", "eval", "train_augmented"),
     ],
 )
@@ -169,9 +173,19 @@ def test_splits_are_found_under_other_names(folders, tmp_path):
     assert (data.class_names, len(data.train), len(data.test)) == (["a", "b", "c"], 9, 6)
 
 
-def test_splits_may_lie_inside_the_classes(tmp_path):
-    for seed, (split, count) in enumerate((("train", 9), ("test", 6))):
+def test_folders_that_only_sound_like_the_test_split_are_ignored_aloud(tmp_path, capsys):
+    layout = {"train": "abc", "valid": "abc", "test1": ["unknown"] * 3, "val_easy": "abc"}
+    for seed, (name, classes) in enumerate(layout.items()):
+        helpers.write_folder(tmp_path / name, 6, classes, seed=seed)
+    assert "/valid/" in opened(tmp_path).test.reader.name(0)
+    assert capsys.readouterr().out.count("Ignoring") == 2
+
+
+@pytest.mark.parametrize("splits", [("train", "test"), ("train_set", "test_set")])
+def test_splits_may_lie_inside_the_classes(splits, tmp_path):
+    for seed, (split, count) in enumerate(zip(splits, (9, 6), strict=True)):
         helpers.write_folder(tmp_path, count, [f"{name}/{split}" for name in "abc"], seed=seed)
+    (tmp_path / "a/cover.png").touch()
     data = opened(tmp_path)
     assert (data.class_names, len(data.train), len(data.test)) == (["a", "b", "c"], 9, 6)
 

@@ -13,6 +13,8 @@ SKETCH_SIDE = 12
 _NEAR = 0.08
 # Contrast below this many levels is not blown up, since it would be mostly noise.
 _FAINT = 5
+# A larger group is more likely one scene before a fixed camera.
+_MOST_COPIES = 12
 _SAMPLED_SIDE, _NEIGHBOURS, _FREQUENCIES = 160, 8, 4
 
 
@@ -33,8 +35,8 @@ def sketches(levels: Tensor) -> Tensor:
 def originals(fingerprints: np.ndarray, sketches: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each picture, the fingerprint of the one that stands for it and all of its copies.
 
-    Copies are looked for within each class. Where much of a class looks alike, as the parts on a
-    production line do, those are taken for different pictures.
+    Copies are looked for within each class. Where many pictures look alike, as the parts on a
+    production line do, they are taken for different ones.
     """
     found = fingerprints.copy()
     order = np.argsort(labels, kind="stable")
@@ -47,7 +49,7 @@ def originals(fingerprints: np.ndarray, sketches: np.ndarray, labels: np.ndarray
         ranked = np.lexsort((pictures & 0xFFFFFFFF, groups))
         leaders = pictures[ranked[np.unique(groups[ranked], return_index=True)[1]]]
         sizes = np.bincount(groups)[groups]
-        alike = sizes > min(len(pictures) / 2, max(_NEIGHBOURS, len(pictures) / 5))
+        alike = sizes > min(len(pictures) / 2, _MOST_COPIES)
         found[rows] = np.where(alike, pictures, leaders[groups])[inverse]
     # Exact copies stay together even if they are in different classes.
     _, first, inverse = np.unique(fingerprints, return_index=True, return_inverse=True)

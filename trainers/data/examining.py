@@ -13,7 +13,6 @@ from trainers.data.cache import Cache
 from trainers.data.readers import Arrays
 from trainers.data.splits import Split
 from zoo.pictures.reading import checked_levels, with_values
-from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
@@ -51,8 +50,6 @@ class Examiner:
             usable, levels = np.asarray(scale.accepts(values)), scale.levels(values)
             if not kept:
                 pixels[split.rows[positions]] = levels
-            # Floats that stand for an 8-bit picture are the same picture as its file.
-            values = Scale().levels(values) if scale.kind == "8-bit" else values
             facts = self._facts(values, levels) | {"position": positions}
             found.append(self._records(facts)[usable])
         return dataclasses.replace(split, reader=Arrays(pixels, reader.key)), np.concatenate(found)
@@ -100,10 +97,12 @@ class Examiner:
 
     def _facts(self, values: Tensor, levels: Tensor) -> Facts:
         """Of pictures (B, H, W, C), from their own values and from their levels."""
-        in_colour = tf.repeat(values, 3, axis=-1) if values.shape[-1] == 1 else values
+        # A picture is the same one as a file, as floats from 0 to 1, and standardised.
+        original = self.view.scale.original(values)
+        in_colour = tf.concat([original] * 3, -1) if original.shape[-1] == 1 else original
         facts = {"fingerprint": copies.fingerprints(in_colour)}
         if self.view.channels < values.shape[-1]:
-            facts["coloured"] = tf.reduce_any(values != values[..., :1], (1, 2, 3))
+            facts["coloured"] = tf.reduce_any(levels != levels[..., :1], (1, 2, 3))
         return facts | ({"sketch": copies.sketches(levels)} if self.sketched else {})
 
     def _records(self, facts: Facts) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ Classes = dict[str, list[str]]
 """The paths of each class's pictures, by its name."""
 
 _MOST_SPLITS = 3
+_NUMBERED_PART = re.compile(r"(fold|split|part|batch|shard)[ _-]?\d+", re.IGNORECASE)
 
 
 def read_folder(root: Path, settings: DataSettings) -> Data:
@@ -43,9 +45,10 @@ def read_folder(root: Path, settings: DataSettings) -> Data:
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "
             "in a folder named after it."
         )
-    few = len(found["train"]) <= (_MOST_SPLITS if folders["train"] == root else 1)
-    if few and len(found) == 1 and settings.needs_labels and not settings.classes:
-        _refuse_other_layouts(walk, folders["train"], list(found["train"]))
+    if folders == {"train": root} and len(found) == 1 and not settings.classes:
+        _refuse_other_layouts(walk, root, settings.needs_labels)
+    elif settings.needs_labels and len(found["train"]) == 1:
+        _refuse_other_layouts(walk, folders["train"], needs_labels=True)
     return Data.of(*numbered(found, root))
 
 
@@ -98,9 +101,16 @@ def _split_folders(walk: Walk, root: Path) -> dict[str, Path]:
             f"{root} has {min(named)}/ but no train/. Move the training pictures' class folders "
             "into train/."
         )
+    folders = {role: _unwrapped(walk, children[name]) for role, name in chosen.items()}
+    classes = _children(walk, folders["train"]).keys()
+    for role, name in list(chosen.items()):
+        # A folder such as test1/unknown/ has no labels.
+        strange = classes and not classes & _children(walk, folders[role]).keys()
+        if strange and not roles.is_plain(name):
+            del chosen[role], folders[role]
     for name in sorted(children.keys() - chosen.values()):
         console.say(f"Ignoring {children[name]}: the splits are {', '.join(chosen.values())}.")
-    return {role: _unwrapped(walk, children[name]) for role, name in chosen.items()}
+    return folders
 
 
 def _unwrapped(walk: Walk, folder: Path) -> Path:
@@ -113,15 +123,22 @@ def _unwrapped(walk: Walk, folder: Path) -> Path:
 
 
 def _splits_within_classes(walk: Walk, root: Path) -> dict[str, Classes]:
-    """The pictures of a root in which every class has nothing but folders of splits, if so."""
+    """The pictures of a root in which every class is divided into folders of splits, if it is."""
     found: dict[str, Classes] = collections.defaultdict(dict)
-    for folder in _children(walk, root).values():
+    folders = _children(walk, root).values()
+    for folder in folders:
         children = _children(walk, folder)
-        if not all(map(roles.is_plain, children)) or walk.contents(folder)[1]:
+        chosen = roles.by_role(children, folder) if all(map(roles.role_of, children)) else {}
+        if len(chosen) < max(len(children), 1):
             return {}
-        for role, name in roles.by_role(children, folder).items():
+        for role, name in chosen.items():
             found[role][class_name(folder)] = list(walk.find(children[name]))
-    return dict(found) if "train" in found else {}
+    loose = [path for folder in folders for path in walk.contents(folder)[1]]
+    if "train" not in found or len(found) < 2:
+        return {}
+    for path in loose:
+        walk.leave_out(path, "in no split's folder")
+    return dict(found)
 
 
 def _classes(walk: Walk, folder: Path) -> Classes:
@@ -163,19 +180,29 @@ def _once_each(walk: Walk, root: Path, classes: Classes) -> Classes:
     return {name: paths for name, paths in pruned.items() if paths}
 
 
-def _refuse_other_layouts(walk: Walk, folder: Path, names: list[str]) -> None:
+def _refuse_other_layouts(walk: Walk, folder: Path, needs_labels: bool) -> None:
     """Stop where the folders that were taken for classes seem to hold the classes instead."""
-    children = list(_children(walk, folder).values())
-    if not all(_holds_classes(walk, child) for child in children):
+    children = _children(walk, folder)
+    nested = {name: child for name, child in children.items() if _holds_classes(walk, child)}
+    if not (nested and needs_labels):
         return
     if len(children) == 1:
         raise InputError(
-            f"{folder} has a single class. If {children[0]} holds the classes, name it."
+            f"{folder} has a single class. If {folder / min(nested)} holds the classes, name it."
         )
-    common = sorted(set.intersection(*(set(_children(walk, child)) for child in children)))
-    if len(common) > 1:
+    few = len(nested) <= _MOST_SPLITS and len(children) <= len(nested) + 1
+    if not (few or all(_NUMBERED_PART.fullmatch(name) for name in nested)):
+        return
+    common = sorted(set.intersection(*(_inner_names(walk, child) for child in nested.values())))
+    if len(common) > 1 and (len(nested) > 1 or roles.role_of(min(nested)) == "train"):
         raise InputError(
-            f"In {folder}, {some(names)} each hold {some(common)}, so it is "
-            "unclear which are the classes. If the outer folders are splits, call them train and "
-            f"test. If they are the classes, give --classes={','.join(names)}."
+            f"In {folder}, {some(common)} lie inside {some(list(nested))}, so it is unclear which "
+            "are the classes. If the outer folders are splits, call them train and test. If they "
+            f"are the classes, give --classes={','.join(children)}."
         )
+
+
+def _inner_names(walk: Walk, folder: Path) -> set[str]:
+    """The names of a folder's sub-folders, or of those of its only one."""
+    children = _children(walk, folder)
+    return _inner_names(walk, *children.values()) if len(children) == 1 else set(children)

@@ -47,7 +47,16 @@ def open_data(settings: DataSettings, before: float = math.inf) -> Data:
         count = max(1, round(settings.validation_fraction * len(train)))
         train, validation = _held_out(train, count, settings.seed)
     splits = {"train": train, "validation": validation, "test": test}
-    return data.with_splits(splits).limited(settings.max_examples, settings.seed)
+    data = data.with_splits(splits).limited(settings.max_examples, settings.seed)
+    return data.with_splits({name: _readable(split) for name, split in data.splits().items()})
+
+
+def _readable(split: Split) -> Split:
+    """Format 1 listed AVIF files, and then skipped them."""
+    if not isinstance(split.reader, Files):
+        return split
+    names = map(split.reader.name, split.rows)
+    return split.take(np.array([not name.lower().endswith(".avif") for name in names]))
 
 
 def _held_out(split: Split, count: int, seed: int) -> tuple[Split, Split]:

@@ -52,7 +52,10 @@ def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> D
         chosen = _validation_side(train, settings.validation_fraction, settings.seed, barred)
         train, validation = train.take(~chosen), train.take(chosen)
     named = {"train": train, "validation": validation, "test": test}
-    return data.with_splits(named).limited(settings.max_examples, settings.seed)
+    data = data.with_splits(named).limited(settings.max_examples, settings.seed)
+    if settings.needs_labels and (left := len(np.setdiff1d(train.labels, data.train.labels))):
+        console.warn(f"--max_examples leaves {left:,} classes without a training picture.")
+    return data
 
 
 def tested(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.ndarray:

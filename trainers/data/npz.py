@@ -62,7 +62,7 @@ def splits_of(arrays: dict[str, np.ndarray], path: Path) -> tuple[np.ndarray, di
     names = {r: n for r, n in _SHORT.items() if r == "train" or {f"x_{n}", f"y_{n}"} & set(arrays)}
     for key in (f"{axis}_{name}" for name in names.values() for axis in "xy"):
         if key not in arrays:
-            raise InputError(f"{path} has no {key}. Save x_train, y_train, x_test and y_test.")
+            raise InputError(f"{path} has no {key}. Save the x and the y of each split.")
         if not arrays[key].ndim or not arrays[key].size:
             raise InputError(f"{path}: {key} is empty. Save one entry a picture.")
     labels = {n: _labels(arrays[f"y_{n}"], f"{path}: y_{n}") for n in names.values()}
@@ -105,6 +105,8 @@ def _usual_keys(keys: Iterable[str], path: Path) -> dict[str, str]:
             ignored.append(key)
         else:
             chosen[name] = key
+    if "y_val" not in chosen and "x_val" in chosen:
+        ignored.append(chosen.pop("x_val"))
     if ignored:
         console.say(f"Ignoring {some(ignored)} in {path}.")
     return chosen

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from zoo import InputError
 
 _WORDS = {
-    "train": ("train", "training"),
+    "train": ("train", "training", "trainval"),
     "validation": ("val", "valid", "validation", "validate", "dev"),
     "test": ("test", "testing", "tests", "eval", "evaluation", "holdout"),
 }
@@ -27,24 +27,24 @@ def role_of(name: str) -> str | None:
 
 def is_plain(name: str) -> bool:
     """Whether a name is one of a split's usual ones, and nothing besides."""
-    return name.lower() in (*_WORDS["train"], *_WORDS["validation"][:3], *_WORDS["test"][:2])
+    return name.lower() in (*_WORDS["train"][:2], *_WORDS["validation"][:3], *_WORDS["test"][:2])
 
 
 def by_role(names: Iterable[str], place: object) -> dict[str, str]:
-    """The name that stands for each split. Of several, it is the plain one.
+    """The name that stands for each split. Of several, it is the plain one, or else none.
 
     Raises:
-        InputError: If several names in `place` have an equal claim.
+        InputError: If several names in `place` have an equal claim to be the training split.
     """
     names = list(names)
     found: dict[str, str] = {}
     for role in _WORDS:
         claims = [name for name in names if role_of(name) == role]
         best = [name for name in claims if is_plain(name)] or claims
-        if len(best) > 1:
+        if len(best) > 1 and role == "train":
             raise InputError(
                 f"{place} has both {best[0]} and {best[1]}, and either could be the {role} split. "
                 f"Call one of them {role}, and the other something else."
             )
-        found |= {role: best[0]} if best else {}
+        found |= {role: best[0]} if len(best) == 1 or (best and is_plain(best[0])) else {}
     return found

@@ -11,7 +11,8 @@ from trainers.data.splits import Split
 from zoo import InputError
 from zoo.pictures import exif, files
 from zoo.pictures.decode import decode, decode_deep, is_deep
-from zoo.pictures.scale import FEW_LEVELS, Scale
+from zoo.pictures.measured_scale import FEW_LEVELS, measured_scale
+from zoo.pictures.scale import Scale
 
 _SURVEYED = 500
 # The scale is measured on about this many pixels, from as many pictures as decode quickly.
@@ -49,15 +50,16 @@ class Survey:
     def scale(self, inherited: Scale | None = None) -> Scale:
         """The scale of the pictures' values; or that of a base, if it suits them as well."""
         pictures = self._values()
-        own = Scale.measured(pictures) if pictures else Scale()
+        own = measured_scale(pictures) if pictures else Scale()
         if inherited is None or "8-bit" in (own.kind, inherited.kind):
             return own
         low, high = min(inherited.low), max(inherited.high)
         margin = (high - low) / 4
         within = low - margin <= min(own.low) and max(own.high) <= high + margin
-        if within and max(own.high) - min(own.low) >= margin:
-            return Scale(inherited.low, inherited.high, own.kind)
-        return own
+        fills = max(own.high) - min(own.low) >= margin
+        # A standardised scale leads back to the 8-bit pictures, which is all that a base needs.
+        alike = own.kind == inherited.kind != "standardised"
+        return inherited if alike and within and fills else own
 
     def _values(self) -> list[np.ndarray]:
         """Some pixels of enough pictures to tell the scale, in their own types."""
@@ -66,7 +68,7 @@ class Survey:
         rows = np.array(self._deep or self._rows)[:count]
         step = math.ceil(math.sqrt(len(rows) * pixels / _MEASURED_PIXELS))
         if not self._reader.encoded:
-            return [self._reader.fetch(row)[::step, ::step] for row in rows]
+            return [_thinned(self._reader.fetch(row), step) for row in rows]
         found = []
         for _, data in self._files(rows):
             try:
@@ -75,10 +77,16 @@ class Survey:
                 continue
             if not self._deep and picture.max() > FEW_LEVELS:
                 return []
-            found.append(picture[::step, ::step].copy())
+            found.append(_thinned(picture, step))
         ordinary = [np.zeros((1, 1, 3), np.uint8)] * (0 < len(self._deep) < len(self.shapes))
         return found + ordinary
 
     def _files(self, rows: np.ndarray) -> Iterator[tuple[int, bytes]]:
         for chunk in np.array_split(rows, len(rows) // 16 + 1):
             yield from zip(chunk, self._reader.items(tf.constant(chunk)).numpy(), strict=True)
+
+
+def _thinned(picture: np.ndarray, step: int) -> np.ndarray:
+    """Every `step`-th pixel each way, as (N, C), with the extremes of each channel among them."""
+    some = picture[::step, ::step].reshape(-1, picture.shape[-1])
+    return np.vstack([some, picture.min((0, 1)), picture.max((0, 1))]) if step > 1 else some

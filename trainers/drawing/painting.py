@@ -14,7 +14,7 @@ from zoo import InputError, Stack, outputs
 from zoo.inpainting import gan_of
 from zoo.pictures.listing import listed
 from zoo.pictures.reading import read_picture, stream_views
-from zoo.pictures.scale import Scale
+from zoo.pictures.scale import MASKS
 from zoo.pictures.view import View
 
 _BATCH, ON_SHEET = 64, 12
@@ -88,5 +88,5 @@ def write_samples(settings: GenerateSettings) -> None:
 
 def _mask(path: str, view: View) -> np.ndarray:
     """True where a picture is white, or 1 in a picture of 0 and 1."""
-    levels = Scale(high=(1.0,)).levels(read_picture(path)[None])
+    levels = MASKS.levels(read_picture(path)[None])
     return np.mean(view.framed(levels)[0], axis=-1) > 127

@@ -15,7 +15,8 @@ from trainers.data.splits import Data
 from trainers.loop.run_directory import RunDirectory
 from trainers.settings import DataSettings, LayerwiseSettings
 from zoo import InputError, Stack
-from zoo.pictures.scale import Scale
+from zoo.pictures.scale import FULL_16_BITS
+from zoo.storage import STACK_FILE
 
 _TRAINERS = (
     flags.GreedySettings,
@@ -23,8 +24,6 @@ _TRAINERS = (
     flags.ConstrainedSettings,
     flags.InpaintSettings,
 )
-ANY_16_BITS = Scale((0.0,), (65535.0,), "both")
-"""What format 1 made of every file."""
 
 
 def stored_settings(model: str) -> LayerwiseSettings | None:
@@ -49,18 +48,21 @@ def trained_on(model: str, stack: Stack, settings: DataSettings, source: Data) -
         return stack.trained_on
     if (found := _recovered(model, settings.dataset)) is not None:
         return found
-    if len(source.splits()) > 1:
-        return holdout.NOTHING
-    if _run_of(model) and set(stack.class_names) & set(source.class_names):
+    stored = stored_settings(model) if Path(model).expanduser().is_dir() else None
+    same_place = stored and Path(stored.dataset).resolve() == Path(settings.dataset).resolve()
+    if same_place or (stored and set(stack.class_names) & set(source.class_names)):
         raise InputError(
             f"{model} has no record of its training pictures, and its data has changed or gone, "
-            f"so a test split of {settings.dataset} could hold some of them. Restore that data, or "
-            "put pictures that it has not seen in a test/ folder."
+            f"so a test split of {settings.dataset} could hold some of them. Restore that data; "
+            f"or, if you know that it has not seen these, name {model}/{STACK_FILE} instead."
         )
-    console.say(
-        f"{model} has no record of its training pictures. Those that format 1 would train on in "
-        f"{settings.dataset} are kept out of the test split."
+    console.warn(
+        f"{model} has no record of its training pictures. If any of them are in "
+        f"{settings.dataset}, the scores may be too high."
     )
+    if len(source.splits()) > 1:
+        return holdout.NOTHING
+    # If this is the very data that it trained on, format 1 would divide it the same way.
     whole = dataclasses.replace(settings, classes=None, max_examples=None, validation_fraction=0)
     with contextlib.suppress(InputError):
         return _fingerprints(format_1.open_data(whole))
@@ -69,7 +71,7 @@ def trained_on(model: str, stack: Stack, settings: DataSettings, source: Data) -
 
 def _run_of(model: str) -> RunDirectory | None:
     path = Path(model).expanduser()
-    path = path.parent if path.name == zoo.storage.STACK_FILE else path
+    path = path.parent if path.name == STACK_FILE else path
     if model in zoo.presets() or not (path / "run.json").is_file():
         return None
     run = RunDirectory(path, writer=False)
@@ -120,4 +122,4 @@ def _fingerprints(data: Data) -> np.ndarray:
     # Its unreadable files were named when it trained.
     with contextlib.redirect_stdout(io.StringIO()):
         alone = data.with_splits({"train": data.train})
-        return np.unique(decoding.fingerprinted(alone, ANY_16_BITS).train.contents)
+        return np.unique(decoding.fingerprinted(alone, FULL_16_BITS).train.contents)

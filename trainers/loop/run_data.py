@@ -15,7 +15,7 @@ from trainers.data.survey import Survey
 from trainers.loop import provenance
 from trainers.settings import LayerwiseSettings
 from zoo import Stack
-from zoo.pictures.scale import Scale
+from zoo.pictures.scale import FULL_16_BITS, Scale
 from zoo.pictures.view import View
 
 
@@ -60,7 +60,7 @@ def by_listing(settings: LayerwiseSettings, base: Stack | None, folder: Path) ->
     data, (height, width) = format_1.open_data(settings), settings.image_size
     channels = base.preprocessing.view.channels if base else Survey(data.train).channels
     view = View(height, width, channels, settings.crop_fraction)
-    as_read = dataclasses.replace(view, scale=provenance.ANY_16_BITS)
+    as_read = dataclasses.replace(view, scale=FULL_16_BITS)
     data = decoding.decoded(data, as_read, settings.random_crop, settings.cache_gb, folder)
     trained_on = np.union1d(provenance.of_base(settings, settings.dataset), data.train.contents)
     if data.test and (shared := np.isin(data.test.contents, trained_on).sum()):

@@ -23,7 +23,7 @@ class Preprocessing(keras.layers.Layer):
         crop_fraction: The share of the picture's side that the centre crop keeps.
         whiten: Whether to band-pass the standardised picture, and even out its contrast.
         stretch: Whether a picture of another shape is stretched to `size`, and not cropped to it.
-        scale: The values that pictures have, as a `Scale` or its fields; by default 0 to 255.
+        scale: The values that pictures have, as a `Scale` or its config; by default 0 to 255.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Preprocessing(keras.layers.Layer):
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         if not isinstance(scale, Scale):
-            scale = Scale(tuple(scale["low"]), tuple(scale["high"]), scale["kind"])
+            scale = Scale.from_config(scale)
         self.view = View(size[0], size[1], len(mean), crop_fraction, stretch, scale)
         self.mean = [float(value) for value in mean]
         self.std = [float(value) for value in std]
@@ -83,7 +83,6 @@ class Preprocessing(keras.layers.Layer):
         """Nothing: the shape it was first called on must not change a stack's config."""
 
     def get_config(self) -> dict[str, Any]:
-        scale = self.view.scale
         return super().get_config() | {
             "size": [self.view.height, self.view.width],
             "mean": list(self.mean),
@@ -91,5 +90,5 @@ class Preprocessing(keras.layers.Layer):
             "crop_fraction": self.view.crop_fraction,
             "whiten": self.whiten,
             "stretch": self.view.stretch,
-            "scale": {"low": list(scale.low), "high": list(scale.high), "kind": scale.kind},
+            "scale": self.view.scale.get_config(),
         }
