@@ -3,6 +3,7 @@
 from zoo import constraints, initializers, layers, optimizers
 from zoo.belief.generation import complete
 from zoo.errors import InputError
+from zoo.graphs.cutting import cut
 from zoo.inpainting import inpaint
 from zoo.paths.tracing import path_norm
 from zoo.samples import sample
@@ -14,6 +15,7 @@ __all__ = [
     "Stack",
     "complete",
     "constraints",
+    "cut",
     "initializers",
     "inpaint",
     "layers",

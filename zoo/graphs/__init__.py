@@ -1,0 +1,1 @@
+"""A Keras model as a graph of calls: read, measured and cut into parts, on any back end."""
