@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import top_k_accuracy_score
 
-from trainers.loop.evaluation import accuracy
 from trainers.loop.trainee import Plan
 from trainers.loop.working_copy import balanced
 from trainers.methods.supervised import SupervisedStage
 from trainers.settings import GreedySettings
 from zoo.layers import AuxiliaryHead
+from zoo.scoring import accuracy
 
 INPUTS = np.random.default_rng(0).normal(size=(4, 1, 1, 5)).astype("float32")
 LABELS = np.array([0, 2, 1, 2], "int32")

@@ -12,10 +12,7 @@ from trainers.data.batches import evaluation_batches
 from trainers.data.splits import Split
 from trainers.loop.machine import Machine
 from zoo import Stack
-from zoo.scoring import accuracy
 from zoo.types import Tensor
-
-__all__ = ["Predictor", "accuracy"]
 
 
 class Predictor:

@@ -12,7 +12,7 @@ from export.cli import console
 from trainers.data.batches import TrainingBatches
 from trainers.loop import checkpoint, interrupts
 from trainers.loop.checkpoint import Position
-from trainers.loop.evaluation import Predictor, accuracy
+from trainers.loop.evaluation import Predictor
 from trainers.loop.setup import Setup
 from trainers.loop.stage import Method
 from trainers.loop.steppers import Stepper
@@ -20,6 +20,7 @@ from trainers.loop.trainee import Plan
 from trainers.loop.working_copy import WorkingCopy
 from trainers.settings import at_layer
 from zoo import InputError, Stack
+from zoo.scoring import accuracy
 
 # Looking at the results makes a GPU wait, and workers must all look at the same steps.
 _SECONDS_BETWEEN_LOOKS, _WORKER_STEPS_BETWEEN_LOOKS = 0.5, 10
@@ -42,8 +43,6 @@ class Fit:
     ) -> None:
         self.setup, self.method, self.position = setup, method, position
         settings, machine, data = setup.settings, setup.machine, setup.data
-        if not position.step and (message := next(settings.unobeyed(position.start), None)):
-            raise InputError(message)
         earlier = sum(map(math.ceil, settings.deciding("epochs", position.start)))
         self.batches = TrainingBatches(
             data.train, stack.preprocessing.view, settings, setup.batch_size, settings.seed, earlier

@@ -16,6 +16,12 @@ _GRAPH_BYTES = 10**6
 _WHOLE_COPIES = 4
 
 
+def check_obeyed(settings: LayerwiseSettings, run: RunDirectory) -> None:
+    """Refuse a flag that the layers still to begin would not obey."""
+    if message := next(settings.unobeyed(run.begun), None):
+        raise InputError(message)
+
+
 def check_exports(settings: LayerwiseSettings, run: RunDirectory, base: Stack | None) -> None:
     """Make sure that nothing of the user's lies where the models will be exported."""
     layers = range(1, (base.depth if base else 0) + settings.depth + 1)

@@ -49,6 +49,7 @@ def set_up(
     """Check all that can be checked, the quickest first, and only then mark the directory."""
     base = _base(settings)
     run.check(settings)
+    preflight.check_obeyed(settings, run)
     preflight.check_exports(settings, run, base)
     if run.split_by_listing:
         settings = _with_stored_defaults(settings, run)
@@ -106,7 +107,8 @@ def _base(settings: LayerwiseSettings) -> Stack | None:
 
 def _with_stored_defaults(settings: LayerwiseSettings, run: RunDirectory) -> LayerwiseSettings:
     """Fill in the flags whose defaults come out differently since the run began."""
-    stored, names = run.stored(type(settings)), ("image_size", "crop_fraction", "fit", "epochs")
+    stored = run.stored(type(settings))
+    names = "image_size", "crop_fraction", "fit", "epochs", "learning_rate"
     return dataclasses.replace(
         settings, **{name: getattr(settings, name) or getattr(stored, name) for name in names}
     )
