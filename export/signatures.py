@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -82,7 +82,7 @@ def _answer(stack: Stack, probabilities: Tensor) -> Outputs:
 def _on_pictures(stack: Stack, network: Network) -> dict[str, Endpoint]:
     """From files and from pixels. A loaded model's functions take arguments by these names."""
     view, run = stack.preprocessing.view, _on_views(stack, network)
-    look = viewer(view, serving=True)
+    look = _decoder(view)
     return {
         "serving_default": Endpoint(lambda image_bytes: run(look(image_bytes)), _FILES),
         "pixels": Endpoint(lambda images: run(_resizer(view)(images)), _pixels(view)),
@@ -93,11 +93,26 @@ def _on_views(stack: Stack, network: Network) -> Network:
     def run(views: Tensor) -> Outputs:
         return network(stack.preprocessing.normalize(views))
 
-    return tf.function(
-        lambda views: _even_if_empty(run, views),
-        input_signature=[tf.TensorSpec((None, *stack.preprocessing.view.shape), tf.uint8)],
-        autograph=False,
-    )
+    spec = tf.TensorSpec((None, *stack.preprocessing.view.shape), tf.uint8)
+    return _traced_once(functools.partial(_even_if_empty, run), spec)
+
+
+def _traced_once(function: Callable[[Tensor], Any], spec: tf.TensorSpec) -> Callable[[Tensor], Any]:
+    """`function`, whose graph is made once. A `tf.function` is traced again while it is saved."""
+
+    @functools.cache
+    def graph() -> Callable[[Tensor], Any]:
+        return tf.function(lambda batch: function(batch), autograph=False).get_concrete_function(
+            spec
+        )
+
+    return lambda batch: function(batch) if tf.executing_eagerly() else graph()(batch)
+
+
+@functools.cache
+def _decoder(view: View) -> Callable[[Tensor], Tensor]:
+    """Traced once for all of a run's exports."""
+    return _traced_once(viewer(view, serving=True).python_function, _FILES)
 
 
 def _even_if_empty(network: Network, batch: Tensor) -> Outputs:
@@ -123,4 +138,4 @@ def _resizer(view: View) -> Callable[[Tensor], Tensor]:
             lambda: tf.zeros((0, *view.shape), tf.uint8),
         )
 
-    return tf.function(resize, input_signature=[_pixels(view)], autograph=False)
+    return _traced_once(resize, _pixels(view))

@@ -96,8 +96,8 @@ def stream_views(
 
 
 @functools.cache
-def viewer(view: View, serving: bool = False) -> Callable[[Tensor], Tensor]:
-    """A graph from files' bytes (B,), of any mix of sizes, to views (B, *view.shape).
+def viewer(view: View, serving: bool = False) -> Any:
+    """A `tf.function` from files' bytes (B,), of any mix of sizes, to views (B, *view.shape).
 
     For `serving`, it refuses the files that would take too much of a server's memory.
     """
