@@ -9,6 +9,7 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
+from export import publish
 from tests import helpers
 
 hypothesis.settings.register_profile(
@@ -37,3 +38,11 @@ def _quick_collections():
 @pytest.fixture(scope="session")
 def tiny_npz(tmp_path_factory):
     return helpers.write_npz(tmp_path_factory.mktemp("data") / "tiny.npz")
+
+
+@pytest.fixture(scope="module")
+def unexported():
+    """Runs in this module write no SavedModels, which take most of a tiny run's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(publish, "_publish", lambda stack, model, kind: model / "1")
+        yield

@@ -10,7 +10,7 @@ from keras import ops
 
 from zoo.batching import Pictures, batched
 from zoo.errors import InputError
-from zoo.layers import Ensemble, Preprocessing
+from zoo.layers import Ensemble, Preprocessing, refinements
 from zoo.pictures.scale import Scale
 from zoo.types import Shape, Tensor
 
@@ -27,9 +27,9 @@ class Stack(keras.Model):
 
     Args:
         preprocessing: Sets the picture size and channels.
-        blocks: Layers from maps to maps. Each has `features(maps, grid)`, and `frozen()`, its
-            copy for inference.
-        heads: Layers from a block's maps to logits, with `frozen()` too.
+        blocks: Any Keras layers, each taking what the one before gives. `zoo.layers.refinements`
+            lists the methods that they may have besides.
+        heads: Likewise, from a block's output to logits.
         class_names: In the order of the logits.
         feature_grid: The side that `features` averages a map to.
         exit_thresholds: By layer, the probability at which its head may answer early.
@@ -56,11 +56,11 @@ class Stack(keras.Model):
         self.feature_grid = feature_grid
         self.exit_thresholds = {int(n): level for n, level in (exit_thresholds or {}).items()}
         self.trained_on = trained_on
-        for layer, (block, head) in enumerate(zip(blocks, heads, strict=True), 1):
-            if not block.built:
-                block.build(self.map_shape(layer - 1))
-            if head is not None and not head.built:
-                head.build(self.map_shape(layer))
+        shape: Shape = (None, *preprocessing.view.shape)
+        for block, head in zip(blocks, heads, strict=True):
+            shape = refinements.output_shape(block, shape)
+            if head is not None:
+                refinements.output_shape(head, shape)
         self.built = True
 
     @property
@@ -75,7 +75,7 @@ class Stack(keras.Model):
         """The shape of a layer's maps; 0 is the preprocessed picture."""
         shape: Shape = (None, *self.preprocessing.view.shape)
         for block in self.blocks[:layer]:
-            shape = block.compute_output_shape(shape)
+            shape = refinements.output_shape(block, shape)
         return shape
 
     def extended(self, block: keras.Layer, head: keras.Layer | None) -> "Stack":
@@ -90,8 +90,8 @@ class Stack(keras.Model):
 
     def frozen(self) -> "Stack":
         """A copy for inference, with batch norm folded into the convolutions."""
-        heads = [None if head is None else head.frozen() for head in self.heads]
-        blocks = [block.frozen() for block in self.blocks]
+        heads = [None if head is None else refinements.frozen(head) for head in self.heads]
+        blocks = list(map(refinements.frozen, self.blocks))
         return self._with(blocks, heads, self.exit_thresholds)
 
     def for_views(self) -> "Stack":
@@ -149,7 +149,7 @@ class Stack(keras.Model):
 
     def pool(self, maps: Tensor, layer: int | None = None) -> Tensor:
         """A layer's maps (B, h, w, c), by default the last's, as features (B, D)."""
-        return self.blocks[(layer or self.depth) - 1].features(maps, self.feature_grid)
+        return refinements.features(self.blocks[(layer or self.depth) - 1], maps, self.feature_grid)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         inputs = self.preprocessing(images)

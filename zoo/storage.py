@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import stat
 import zipfile
 from collections.abc import Iterator
@@ -98,6 +99,11 @@ def load(source: str | os.PathLike[str]) -> Stack:
     try:
         stack = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
+        if unknown := re.search(r"Could not locate class '(\w+)'", str(error)):
+            raise InputError(
+                f"{path} has a layer of the class {unknown[1]}, which is not known here. Mark it "
+                "with keras.saving.register_keras_serializable, and import it before loading."
+            ) from error
         raise InputError(f"{path} is damaged or is no Layerwise stack. Restore it.") from error
     if not isinstance(stack, Stack):
         raise InputError(f"{path} holds a {type(stack).__name__}. Name a Layerwise stack.")

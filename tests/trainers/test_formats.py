@@ -16,6 +16,8 @@ from trainers.data import copies
 from trainers.probing import separability
 from trainers.settings import BeliefSettings, GreedySettings, ProbeSettings
 
+pytestmark = pytest.mark.usefixtures("unexported")
+
 FIXTURES = helpers.ROOT / "tests/fixtures"
 FORMAT_1 = FIXTURES / "format_1"
 EXPECTED = np.load(FORMAT_1 / "folder/expected.npz")
@@ -29,6 +31,7 @@ TRAINED_ON = copies.fingerprints(
     [
         ("format_1/greedy", greedy, GreedySettings),
         ("format_1/cdbn", cdbn, BeliefSettings),
+        ("format_2/greedy", greedy, GreedySettings),
     ],
 )
 def test_a_stored_run_ends_as_it_did_then(name, trainer, kind, tmp_path, capsys):

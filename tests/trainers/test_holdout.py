@@ -19,6 +19,8 @@ from trainers.probe import probe
 from trainers.probing import separability
 from trainers.settings import DataSettings, ProbeSettings
 
+pytestmark = pytest.mark.usefixtures("unexported")
+
 class_sizes = st.lists(st.integers(1, 60), min_size=2, max_size=6)
 
 

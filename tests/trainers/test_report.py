@@ -9,6 +9,8 @@ from tests import helpers
 from trainers.report import mistakes
 from trainers.settings import GreedySettings
 
+pytestmark = pytest.mark.usefixtures("unexported")
+
 NAMES = ("<script>alert(1)", "a & $b$", '"><img src=x>')
 
 

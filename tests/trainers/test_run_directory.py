@@ -13,6 +13,8 @@ from trainers.loop.run_directory import path_for
 from trainers.probe import probe
 from trainers.settings import GreedySettings, ProbeSettings
 
+pytestmark = pytest.mark.usefixtures("unexported")
+
 
 @pytest.fixture
 def unread(monkeypatch):

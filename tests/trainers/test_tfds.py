@@ -13,6 +13,8 @@ from trainers.settings import DataSettings, InpaintSettings
 from zoo import InputError
 from zoo.pictures.decode import decode
 
+pytestmark = pytest.mark.usefixtures("unexported")
+
 IMAGES, LABELS = helpers.bars(20, side=20, channels=3)
 
 

@@ -6,8 +6,9 @@ from export import publish
 from export.session import served
 from tests import helpers
 from zoo import early_exit
-from zoo.costs import by_layer, multiply_adds
+from zoo.costs import by_layer
 from zoo.layers import AuxiliaryHead, GreedyBlock
+from zoo.layers.refinements import multiply_adds
 
 IMAGES = np.random.default_rng(1).integers(0, 256, (20, 10, 10, 3), "u1")
 

@@ -14,7 +14,7 @@ from trainers.loop.stage import Method, Stage
 from trainers.loop.steppers import Pipeline, SharedBatch, Stepper
 from trainers.loop.trainee import Plan
 from zoo import Stack, costs
-from zoo.layers import clone
+from zoo.layers import clone, refinements
 from zoo.types import Tensor
 
 
@@ -29,7 +29,7 @@ class WorkingCopy:
         self.top_layers = list(itertools.accumulate(sizes, initial=self._frozen))[1:]
         self._devices = self._place() if machine.layer_devices else [""] * len(sizes)
         policy = machine.policy
-        frozen = [block.frozen() for block in stack.blocks[: self._frozen]]
+        frozen = [refinements.frozen(block) for block in stack.blocks[: self._frozen]]
         with machine.scope(self._devices[0]):
             preprocessing = clone(stack.preprocessing, policy)
             blocks = [clone(block, policy) for block in frozen]

@@ -1,14 +1,14 @@
 """The unit of greedy training: one convolution with what surrounds it."""
 
+import math
 from typing import Any
 
 import keras
 from keras import ops
 
-from zoo.layers import pooling
+from zoo.layers import pooling, refinements
 from zoo.layers.building import check_built
-from zoo.layers.cloning import clone
-from zoo.layers.convolution import convolve
+from zoo.layers.convolution import convolve, convolved_sides
 from zoo.layers.normalization import BatchNorm
 from zoo.types import Shape, Tensor
 
@@ -21,18 +21,15 @@ DOWNSAMPLINGS = ("none", *_BEFORE_CONV, "stride", "max_after")
 
 
 class Block(keras.layers.Layer):
-    """What a stack is made of: a layer from maps (B, H, W, C) to maps."""
+    """A layer from maps (B, H, W, C) to maps, with the `refinements` that a subclass may change."""
 
     def features(self, maps: Tensor, grid: int) -> Tensor:
         """The block's maps, averaged to a grid and flattened."""
-        return ops.reshape(pooling.average_to(maps, grid, grid), (-1, grid * grid * maps.shape[-1]))
+        return refinements.averaged(maps, grid)
 
     def frozen(self) -> "Block":
         """A copy for inference."""
-        check_built(self)
-        block = clone(self)
-        block.trainable = False
-        return block
+        return refinements.untrainable(self)
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -135,6 +132,13 @@ class GreedyBlock(Block):
 
         batch, height, width, _ = input_shape
         return batch, length(height), length(width), self.filters
+
+    def multiply_adds(self, shape: Shape) -> int:
+        """The convolution's arithmetic for one picture, by the direct method."""
+        sides = self.compute_output_shape(shape)[1:3]
+        if self.downsample == "max_after":
+            sides = convolved_sides(shape, self.kernel_size, self.padding)
+        return math.prod(sides) * math.prod(self.kernel.shape)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

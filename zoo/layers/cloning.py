@@ -1,16 +1,28 @@
-"""Copies of layers in another precision, or on other devices."""
+"""Copies of layers, in their own precision or another, and on other devices."""
 
+import warnings
 from typing import Any
 
 import keras
 
 
-def clone(layer: keras.Layer, policy: str = "float32") -> keras.Layer:
-    """A copy of a built layer, with its own weights, whose every part has this dtype policy.
+def clone(layer: keras.Layer, policy: str | None = None) -> keras.Layer:
+    """A copy of a built layer, with weights of its own.
 
     The weights are made in the caller's device or strategy scope.
+
+    Args:
+        layer: Any layer with a `get_config`. Its classes need not be registered.
+        policy: The dtype policy of the copy's every part. By default each keeps its own.
     """
-    copy = keras.layers.deserialize(_with_policy(keras.layers.serialize(layer), policy))
+    config = keras.layers.serialize(layer)
+    classes = {type(part).__name__: type(part) for part in layer._flatten_layers()}
+    own = {name: kind for name, kind in classes.items() if not kind.__module__.startswith("keras.")}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r"`build\(\)` was called on layer")
+        copy = keras.layers.deserialize(_with_policy(config, policy) if policy else config, own)
+    if len(copy.weights) < len(layer.weights):  # It has no `build`, and makes them when called.
+        copy(keras.KerasTensor(layer.get_build_config()["input_shape"]))
     copy.set_weights(layer.get_weights())
     return copy
 
@@ -18,6 +30,8 @@ def clone(layer: keras.Layer, policy: str = "float32") -> keras.Layer:
 def _with_policy(config: Any, policy: str) -> Any:
     if isinstance(config, list):
         return [_with_policy(item, policy) for item in config]
-    if isinstance(config, dict):
-        return {k: policy if k == "dtype" else _with_policy(v, policy) for k, v in config.items()}
-    return config
+    if not isinstance(config, dict):
+        return config
+    # An input, a cast and a tensor have a dtype too, but only a layer has `trainable` beside it.
+    changes = {"dtype": policy} if {"dtype", "trainable"} <= config.keys() else {}
+    return {key: _with_policy(value, policy) for key, value in config.items()} | changes

@@ -1,5 +1,6 @@
 """The convolutional restricted Boltzmann machine, with probabilistic max-pooling."""
 
+import math
 from typing import Any
 
 import keras
@@ -8,7 +9,7 @@ from keras import ops
 
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.layers.building import build_for, check_built
-from zoo.layers.convolution import convolve_directly
+from zoo.layers.convolution import convolve_directly, convolved_sides
 from zoo.types import Shape, Tensor
 
 # A convolution wants about this many output channels to fill the processor's vectors.
@@ -63,6 +64,11 @@ class ConvRBM(BoltzmannLayer):
         lost = self.kernel_size - 1 if self.padding == "valid" else 0
         sides = (side and side - lost for side in input_shape[1:3])
         return self.pooling.compute_output_shape((input_shape[0], *sides, self.filters))
+
+    def multiply_adds(self, shape: Shape) -> int:
+        """The arithmetic of one pass upwards, for one picture."""
+        sides = convolved_sides(shape, self.kernel_size, self.padding)
+        return math.prod(sides) * math.prod(self.kernel.shape)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {

@@ -20,7 +20,7 @@ import numpy as np
 from keras import ops
 
 from zoo.layers.single_picture import convolve_one
-from zoo.types import Tensor
+from zoo.types import Shape, Tensor
 
 _TILE, _CELLS = 4, 6
 # With infinity, where the polynomials are evaluated. These keep A and B exact in bfloat16.
@@ -105,6 +105,11 @@ def _choose(
     # A graph for any batch may be an export, and be served on a GPU.
     on_cpu = tf.raw_ops.DeviceIndex(device_names=["CPU"]) == 0
     return tf.cond(on_cpu & suits(tf.shape(maps)[0]), special, usual)
+
+
+def convolved_sides(shape: Shape, kernel_size: int, padding: str) -> Shape:
+    """The height and width of maps (B, H, W, C) after a convolution with a stride of 1."""
+    return tuple(side - (kernel_size - 1) * (padding == "valid") for side in shape[1:3])
 
 
 def winograd(maps: Tensor, kernel: Tensor) -> Tensor:

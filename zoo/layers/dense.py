@@ -32,6 +32,10 @@ class DenseBlock(Block):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], 1, 1, self.dense.units
 
+    def multiply_adds(self, shape: Shape) -> int:
+        """The kernel's arithmetic for one picture."""
+        return math.prod(self.dense.kernel.shape)
+
     def get_config(self) -> dict[str, Any]:
         start = keras.initializers.serialize(self.dense.kernel_initializer)
         return super().get_config() | {"units": self.dense.units, "kernel_initializer": start}

@@ -92,6 +92,11 @@ class DCGAN(Block):
         sides = (math.ceil(side / 2 ** len(widths)) for side in input_shape[1:3])
         return input_shape[0], *sides, widths[-1]
 
+    def multiply_adds(self, shape: Shape) -> int:
+        """The arithmetic of the discriminator's convolutions for one picture."""
+        convolutions = self.discriminator.layers[:-2:2]
+        return sum(math.prod((*c.output.shape[1:3], *c.kernel.shape)) for c in convolutions)
+
     def get_config(self) -> dict[str, Any]:
         own = {"width": self.width, "latent_size": self.latent_size, "seed": self.seed}
         return super().get_config() | own

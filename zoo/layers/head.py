@@ -131,6 +131,13 @@ class AuxiliaryHead(keras.layers.Layer):
         """The sides that maps of this shape are first averaged to."""
         return math.ceil(shape[1] / self.shrink), math.ceil(shape[2] / self.shrink)
 
+    def multiply_adds(self, shape: Shape) -> int:
+        """Its kernels' arithmetic for one picture's maps."""
+        total, shape = 0, (None, *self.shrunk(shape), shape[-1])
+        for block in self.blocks:
+            total, shape = total + block.multiply_adds(shape), block.compute_output_shape(shape)
+        return total + sum(math.prod(dense.kernel.shape) for dense in self.dense)
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], self.classes
 

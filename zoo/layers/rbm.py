@@ -51,5 +51,9 @@ class RBM(BoltzmannLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *[1] * (len(input_shape) - 2), self.units
 
+    def multiply_adds(self, shape: Shape) -> int:
+        """The kernel's arithmetic for one picture."""
+        return math.prod(self.kernel.shape)
+
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"units": self.units}

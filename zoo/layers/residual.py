@@ -1,5 +1,6 @@
 """The unit of a pre-activation ResNet (He, Zhang, Ren and Sun, 2016)."""
 
+import math
 from typing import Any
 
 import keras
@@ -82,6 +83,11 @@ class ResidualUnit(Block):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self.first.compute_output_shape(input_shape)
+
+    def multiply_adds(self, shape: Shape) -> int:
+        """Both convolutions' arithmetic for one picture."""
+        cells = math.prod(self.compute_output_shape(shape)[1:3])
+        return self.first.multiply_adds(shape) + cells * math.prod(self.second.kernel.shape)
 
     def get_config(self) -> dict[str, Any]:
         starts = (conv.kernel_initializer for conv in (self.first, self.second))

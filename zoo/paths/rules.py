@@ -1,18 +1,31 @@
 """What each kind of layer is in the squared network."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from keras import activations, ops
 
 from zoo.layers import AuxiliaryHead, BatchNorm, DenseBlock, GreedyBlock, ResidualUnit
 
-if TYPE_CHECKING:
-    from zoo.paths.tracing import Tracer
-
 _RELUS = (activations.linear, activations.relu, activations.leaky_relu)
 _OUTPUTS = (activations.softmax, activations.log_softmax, activations.sigmoid)
 _HALVING = {"window": [2, 2], "strides": [2, 2], "padding": "same"}
+
+
+class Steps(Protocol):
+    """Where a rule writes a layer's steps. Each method gives the number of the last one."""
+
+    def add(self, kind: str, *inputs: int, weights: Sequence[Any] = (), **options: Any) -> int:
+        """Add one step."""
+
+    def through(self, layer: Any, *inputs: Any) -> Any:
+        """Add the steps of a layer."""
+
+    def chain(self, layers: Sequence[Any], inputs: Any) -> Any:
+        """Add the steps of several layers, one after another."""
+
+    def squashed(self, layer: Any, logits: int) -> int:
+        """Add an activation that only an output may have."""
 
 
 def rule_for(layer: Any) -> Callable[..., int]:
@@ -28,11 +41,11 @@ def refusal(layer: Any, cause: str) -> ValueError:
     return ValueError(f"The path norm cannot bound {layer.name} ({type(layer).__name__}): {cause}.")
 
 
-def _unchanged(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _unchanged(tracer: Steps, layer: Any, maps: int) -> int:
     return maps
 
 
-def _activation(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _activation(tracer: Steps, layer: Any, maps: int) -> int:
     if layer.activation in _OUTPUTS:
         return tracer.squashed(layer, maps)
     if layer.activation not in _RELUS:
@@ -40,7 +53,7 @@ def _activation(tracer: "Tracer", layer: Any, maps: int) -> int:
     return maps
 
 
-def _relu(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _relu(tracer: Steps, layer: Any, maps: int) -> int:
     threshold, ceiling = getattr(layer, "threshold", 0), getattr(layer, "max_value", None)
     if threshold or ceiling is not None or getattr(layer, "negative_slope", 0) > 1:
         raise refusal(layer, "it has a ceiling, a threshold or a slope above 1")
@@ -48,7 +61,7 @@ def _relu(tracer: "Tracer", layer: Any, maps: int) -> int:
 
 
 def _weighted(kind: str) -> Callable[..., int]:
-    def rule(tracer: "Tracer", layer: Any, maps: int) -> int:
+    def rule(tracer: Steps, layer: Any, maps: int) -> int:
         if len(layer.weights) > 2 or getattr(layer, "padding", None) == "causal":
             raise refusal(layer, "it is causal, quantised or has LoRA weights")
         options = {}
@@ -61,7 +74,7 @@ def _weighted(kind: str) -> Callable[..., int]:
     return rule
 
 
-def _pooling(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _pooling(tracer: Steps, layer: Any, maps: int) -> int:
     average = "Average" in type(layer).__name__
     if hasattr(layer, "pool_size"):
         where = {"window": list(layer.pool_size), "strides": list(layer.strides)}
@@ -70,7 +83,7 @@ def _pooling(tracer: "Tracer", layer: Any, maps: int) -> int:
     return maps if layer.keepdims else tracer.add("reshape", maps, shape=[-1])
 
 
-def _batch_norm(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _batch_norm(tracer: Steps, layer: Any, maps: int) -> int:
     if layer.trainable:
         raise refusal(layer, "its statistics move outside the optimizer. Freeze or remove it")
     if getattr(layer, "axis", -1) != -1:
@@ -86,11 +99,11 @@ def _batch_norm(tracer: "Tracer", layer: Any, maps: int) -> int:
     return tracer.add("scale", maps, weights=[lambda: affine()[0], lambda: affine()[1]])
 
 
-def _add(tracer: "Tracer", layer: Any, *operands: Any) -> int:
+def _add(tracer: Steps, layer: Any, *operands: Any) -> int:
     return tracer.add("add", *(operands if len(operands) > 1 else operands[0]))
 
 
-def _padding(tracer: "Tracer", layer: Any, maps: int) -> int:
+def _padding(tracer: Steps, layer: Any, maps: int) -> int:
     margins = ops.convert_to_numpy(layer.padding).reshape(-1, 2).tolist()
     return tracer.add("pad", maps, margins=[*margins, [0, 0]])
 
@@ -99,7 +112,7 @@ def _present(*layers: Any) -> list[Any]:
     return [layer for layer in layers if layer is not None]
 
 
-def _greedy_block(tracer: "Tracer", block: GreedyBlock, maps: int) -> int:
+def _greedy_block(tracer: Steps, block: GreedyBlock, maps: int) -> int:
     if block.downsample == "invertible":
         maps = tracer.add("space_to_depth", maps)
     if block.downsample in ("max", "average"):
@@ -112,7 +125,7 @@ def _greedy_block(tracer: "Tracer", block: GreedyBlock, maps: int) -> int:
     return tracer.chain(_present(block.norm), maps)
 
 
-def _head(tracer: "Tracer", head: AuxiliaryHead, maps: int) -> int:
+def _head(tracer: Steps, head: AuxiliaryHead, maps: int) -> int:
     maps = tracer.chain(head.blocks, tracer.add("average_to", maps, grid=None, shrink=head.shrink))
     if head.grid is None:
         maps = tracer.add("pool", maps, average=False, **_HALVING)
@@ -126,7 +139,7 @@ def _head(tracer: "Tracer", head: AuxiliaryHead, maps: int) -> int:
     return maps
 
 
-def _residual_unit(tracer: "Tracer", unit: ResidualUnit, maps: int) -> int:
+def _residual_unit(tracer: Steps, unit: ResidualUnit, maps: int) -> int:
     branch = tracer.chain(_present(unit.opening_norm, unit.first, unit.second), maps)
     if unit.downsample:
         maps = tracer.add("pool", maps, average=True, **_HALVING)
@@ -134,7 +147,7 @@ def _residual_unit(tracer: "Tracer", unit: ResidualUnit, maps: int) -> int:
     return tracer.chain(_present(unit.closing_norm), tracer.add("add", maps, branch))
 
 
-def _dense_block(tracer: "Tracer", block: DenseBlock, maps: int) -> int:
+def _dense_block(tracer: Steps, block: DenseBlock, maps: int) -> int:
     return tracer.through(block.dense, tracer.add("reshape", maps, shape=[1, 1, -1]))
 
 

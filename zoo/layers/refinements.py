@@ -1,0 +1,60 @@
+"""What a stack asks of a block or a head, with the right answer for any Keras layer.
+
+A layer may refine each of these by a method of the same name.
+"""
+
+import contextlib
+import math
+
+import keras
+from keras import ops
+
+from zoo.graphs import measuring
+from zoo.layers import pooling
+from zoo.layers.building import check_built
+from zoo.layers.cloning import clone
+from zoo.types import Shape, Tensor
+
+
+def features(block: keras.Layer, maps: Tensor, grid: int) -> Tensor:
+    """A block's output as vectors (B, D). By default, maps are averaged to a grid first."""
+    if hasattr(block, "features"):
+        return block.features(maps, grid)
+    return averaged(maps, grid)
+
+
+def averaged(maps: Tensor, grid: int) -> Tensor:
+    """Maps (B, H, W, C) averaged to a grid and flattened. Any other tensor is only flattened."""
+    maps = pooling.average_to(maps, grid, grid) if len(maps.shape) == 4 else maps
+    return ops.reshape(maps, (-1, math.prod(maps.shape[1:])))
+
+
+def frozen(layer: keras.Layer) -> keras.Layer:
+    """A copy for inference, with whatever the layer can fold folded."""
+    return layer.frozen() if hasattr(layer, "frozen") else untrainable(layer)
+
+
+def untrainable(layer: keras.Layer) -> keras.Layer:
+    """A plain copy whose weights do not train."""
+    check_built(layer)
+    copy = clone(layer)
+    copy.trainable = False
+    return copy
+
+
+def multiply_adds(layer: keras.Layer, shape: Shape) -> int:
+    """The arithmetic of a layer's kernels for one input. `shape` has a batch axis."""
+    if hasattr(layer, "multiply_adds"):
+        return layer.multiply_adds(shape)
+    return measuring.cost_of(layer, keras.KerasTensor((1, *shape[1:]))).multiply_adds
+
+
+def output_shape(layer: keras.Layer, shape: Shape) -> Shape:
+    """The shape that a layer gives for this one. The layer is built first, if it has not been."""
+    if type(layer).build is not keras.Layer.build:
+        if not layer.built:
+            layer.build(shape)
+        with contextlib.suppress(NotImplementedError):
+            return tuple(layer.compute_output_shape(shape))
+    # A layer without a `build` makes its weights in its first call, even if it counts as built.
+    return tuple(layer(keras.KerasTensor(shape)).shape)
