@@ -73,11 +73,12 @@ def write_copies(source: Path, folder: Path, copies: int) -> int:
     paths = sorted(source.glob("*/*"))
     for number, path in enumerate(paths):
         picture = Image.open(path).convert("RGB").resize((500, 375))
-        names = [f"train/{path.parent.name}/{number}_{copy}.jpg" for copy in range(copies)]
-        names += [f"val/{path.parent.name}/{number}.jpg"] if number % 100 == 0 else []
-        for name in names:
+        files = {f"train/{path.parent.name}/{number}_{copy}.jpg": picture for copy in range(copies)}
+        if number % 100 == 0:  # Upside down, so that it is no copy of a training picture.
+            files[f"val/{path.parent.name}/{number}.jpg"] = picture.rotate(180)
+        for name, saved in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            picture.save(folder / name, quality=95)
+            saved.save(folder / name, quality=95)
     return len(paths) * copies
 
 

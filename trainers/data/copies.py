@@ -15,7 +15,7 @@ _NEAR = 0.08
 _FAINT = 5
 # A larger group is more likely one scene before a fixed camera.
 _MOST_COPIES = 12
-_SAMPLED_SIDE, _NEIGHBOURS, _FREQUENCIES = 160, 8, 4
+_SAMPLED_ROWS, _NEIGHBOURS, _FREQUENCIES = 96, 8, 4
 
 
 def fingerprints(pictures: Tensor) -> Tensor:
@@ -26,8 +26,9 @@ def fingerprints(pictures: Tensor) -> Tensor:
 
 def sketches(levels: Tensor) -> Tensor:
     """A tiny grey version of each of uint8 (B, H, W, C), as uint8 (B, SKETCH_SIDE ** 2)."""
-    step = tf.maximum(tf.reduce_min(tf.shape(levels)[1:3]) // _SAMPLED_SIDE, 1)
-    sampled = tf.ensure_shape(levels[:, ::step, ::step], [None] * 4)
+    height = tf.shape(levels)[1]
+    step = tf.maximum(height // _SAMPLED_ROWS, 1)
+    sampled = tf.gather(levels, tf.range(step // 2, height, step), axis=1)
     small = tf.image.resize(sampled, [SKETCH_SIDE] * 2, antialias=True)
     return tf.reshape(to_pixels(tf.reduce_mean(small, -1)), (-1, SKETCH_SIDE**2))
 

@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from trainers.data.readers import Reader
 from zoo.pictures import decode
+from zoo.pictures.binary import seldom
 from zoo.pictures.scale import to_pixels
 from zoo.pictures.view import View, to_channels
 from zoo.types import Tensor
@@ -64,8 +65,11 @@ def crop(reader: Reader, item: Tensor, description: Tensor, box: Tensor, view: V
         pixels = decode.decode_jpeg_box(item, description[:2], box[:2], box[2:])
         return to_channels(pixels, view.channels)
 
+    def whole(item: Tensor) -> Tensor:
+        return reduced(reader.picture(item, view.scale), view)
+
     def wholly() -> Tensor:
-        return decode.crop(reduced(reader.picture(item, view.scale), view), box[:2], box[2:])
+        return decode.crop((seldom(whole) if reader.encoded else whole)(item), box[:2], box[2:])
 
     if reader.boxed:
         pixels = tf.reshape(tf.io.decode_raw(item, tf.uint8), (box[2], box[3], view.channels))

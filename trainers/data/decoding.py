@@ -20,7 +20,7 @@ from zoo import InputError
 from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 
-_DECODER = 4  # Raised when files come to be read differently, so that old indexes are not used.
+_DECODER = 5  # Raised when files come to be read differently, so that old indexes are not used.
 _MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED, _NAMED = 0.1, 2, 20
 
 
