@@ -107,8 +107,8 @@ def viewer(view: View, serving: bool = False) -> Any:
 
     def look(image_bytes: Tensor) -> Tensor:
         views = tf.TensorSpec(view.shape, tf.uint8)
-        # One at a time, or a request would need the memory of ten of its files.
-        at_once = 1 if serving else None
+        # Two at a time, or a request would need the memory of ten of its files.
+        at_once = 2 if serving else None
         return tf.map_fn(
             look_at, image_bytes, fn_output_signature=views, parallel_iterations=at_once
         )
