@@ -14,6 +14,7 @@ import tensorflow as tf
 from export import destination, serving, signatures
 from export.destination import MANIFEST
 from export.locking import locked
+from export.models_config import write_models_config
 from export.session import served
 from export.signatures import Endpoint
 from zoo import Stack, storage
@@ -45,7 +46,7 @@ def publish_stack(
         models["generator"] = stack.up_to(1, heads=()), signatures.generator_endpoints
     replaced = destination.check(folder, list(models), serving_root, overwrite)
     versions = [_publish(part, folder / name, kind) for name, (part, kind) in models.items()]
-    serving.write_models_config(folder, list(models), serving_root, replaced)
+    write_models_config(folder, list(models), serving_root, replaced)
     return versions
 
 

@@ -10,11 +10,8 @@ import tensorflow as tf
 from PIL import Image
 from tensorflow_serving.apis import prediction_log_pb2
 
-from export.models_config import write_models_config
 from export.signatures import Endpoint
 from zoo.pictures.view import View
-
-__all__ = ["WARMUP", "example", "write_models_config", "write_warmup"]
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 

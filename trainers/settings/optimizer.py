@@ -57,8 +57,8 @@ class OptimizerSettings(Settings):
     step_rule: Literal["classic", "adaptive"] | None = flag(
         None,
         "adaptive steps are safe without batch norm: frank_wolfe follows Adam, the path optimizers "
-        "share a step among the layers, and the others clip the gradient. By default adaptive for "
-        "such a network, unless --learning_rate is given.",
+        "take Adam's step in path units, and the others clip the gradient. By default adaptive "
+        "for such a network, unless --learning_rate is given.",
     )
     momentum: float | None = flag(
         None, "By default 0.6 for orthogonal, and otherwise 0.9.", minimum=0, maximum=0.9999
