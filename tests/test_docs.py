@@ -9,7 +9,7 @@ import warnings
 
 import pytest
 
-from export.cli import command
+from export.cli import command, names
 from tests import helpers
 from tests.stand_in_server import serving
 
@@ -24,8 +24,10 @@ def blocks(page, language):
 def commands(page):
     """Each of our commands on a page, as its module and flags."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    found = (re.search(r"python -m ((?:export|trainers).*)", line) for line in lines)
-    return [shlex.split(each[1], comments=True) for each in found if each]
+    pattern = r"(?:python -m (?=export|trainers)|\blayerwise (?=[a-z]))(.*)"
+    found = (re.search(pattern, line) for line in lines)
+    split = [shlex.split(each[1], comments=True) for each in found if each]
+    return [[names.MODULES.get(name, name), *flags] for name, *flags in split]
 
 
 def run_command(module, *flags):

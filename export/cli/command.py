@@ -13,10 +13,12 @@ from typing import NoReturn, TypeVar
 
 from absl import flags
 
-from export.cli import console, flagfile, processor
+from export.cli import console, flagfile, names, processor
 from export.cli.settings import FlagError, Settings, spell
 
 S = TypeVar("S", bound=Settings)
+
+HELP_FLAGS = frozenset({"-h", "--help", "-help", "--helpfull", "--helpshort"})
 
 
 def run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
@@ -26,8 +28,8 @@ def run(work: Callable[[S], object], kind: type[S], description: str | None) -> 
 
 
 def _run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
-    if {"-h", "--help", "-help", "--helpfull", "--helpshort"} & set(sys.argv[1:]):
-        print(usage(kind, description or ""))
+    if HELP_FLAGS & set(sys.argv[1:]):
+        print(names.reworded(usage(kind, description or "")))
         return
     try:
         settings = parse(kind, sys.argv[1:])
@@ -59,7 +61,9 @@ def parse(kind: type[S], arguments: Sequence[str]) -> S:
     try:
         _, *stray = values(["", *(switches.get(each, each) for each in [*expanded, *direct])])
     except flags.Error as error:
-        raise FlagError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
+        cause = str(error).rstrip(".").replace(" ?", "?")
+        cause += "" if cause.endswith("?") else "."
+        raise FlagError(f"{cause} {names.typed()} --help lists the flags.") from None
     if stray:
         raise FlagError(f"{stray[0]!r} belongs to no flag. Write flags as --name=value.")
     given = {name: values[name].value for name in kind.flags() if values[name].present}
@@ -70,12 +74,13 @@ def parse(kind: type[S], arguments: Sequence[str]) -> S:
 
 def usage(kind: type[Settings], description: str) -> str:
     """The flags, under the first line of the class that declares them."""
-    lines = [description.strip(), "", "  --flagfile=FILE", "      Read flags from a file."]
+    lines = [f"Usage: {names.typed()} [--flag=value ...]", "", description.strip(), ""]
+    lines += ["  --flagfile=FILE", "      Read flags from a file."]
     for group in kind.__mro__[: kind.__mro__.index(Settings)]:
         inherited = {name for base in group.__bases__ for name in base.flags()}  # type: ignore[attr-defined]
-        names = [n for n in group.flags() if n in kind.flags() and n not in inherited]  # type: ignore[attr-defined]
-        lines += ["", (group.__doc__ or "").splitlines()[0]] if names else []
-        for each in (kind.flags()[name] for name in names):
+        own = [n for n in group.flags() if n in kind.flags() and n not in inherited]  # type: ignore[attr-defined]
+        lines += ["", (group.__doc__ or "").splitlines()[0]] if own else []
+        for each in (kind.flags()[name] for name in own):
             choices = f" One of: {', '.join(each.choices)}." if each.choices else ""
             lines.append(f"  --{each.name}={spell(each.default)}")
             lines.append(textwrap.indent(textwrap.fill(each.about.help + choices, 90), " " * 6))
@@ -140,5 +145,5 @@ def _explained() -> Iterator[None]:
 
 
 def _fail(message: str, status: int = 1, prefix: str = "Error: ") -> NoReturn:
-    print(prefix + " ".join(message.splitlines()), file=sys.stderr)
+    print(prefix + names.reworded(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(status)

@@ -92,6 +92,7 @@ def test_help_and_flag_errors_do_not_wait_for_tensorflow(module, flag, status):
     assert actual == status
     assert "tensorflow" not in errors and "numpy" not in errors
     assert "--flagfile" in output if flag == "--help" else "nonsense" in errors.splitlines()[-1]
+    assert f"python -m {module} " in (output or errors.splitlines()[-1])
 
 
 @pytest.mark.parametrize(
