@@ -78,14 +78,14 @@ class Architecture:
         below = stack.heads[-1] if index and self.layers[index - 1].head == "next" else None
         number = stack.depth + 1
         block = self._block(index, f"block_{number}")
-        head, heirs = None, [block]
+        head, new_blocks = None, [block]
         if with_head:
             maps = block.compute_output_shape(stack.map_shape(stack.depth))
             head = self._head(index, maps, len(stack.class_names), f"head_{number}")
-            heirs += head.blocks if self.layers[index].head == "next" else []
+            new_blocks += head.blocks if self.layers[index].head == "next" else []
         taller = stack.extended(block, head)
-        for heir, trained in zip(heirs, [] if below is None else below.blocks, strict=False):
-            heir.set_weights(trained.get_weights())
+        for new, trained in zip(new_blocks, [] if below is None else below.blocks, strict=False):
+            new.set_weights(trained.get_weights())
         if self.layers[index].normalized:
             return taller
         block = block.frozen()

@@ -9,7 +9,7 @@ from keras import ops
 from zoo.batching import views_of
 from zoo.compiling import compiled
 from zoo.errors import InputError
-from zoo.layers import DCGAN
+from zoo.layers.gan import DCGAN, as_gan
 from zoo.optimizers import adam
 from zoo.pictures.scale import to_pixels
 from zoo.stack import Stack
@@ -57,7 +57,8 @@ def generated(stack: Stack, count: int, seed: int) -> np.ndarray:
 
 
 def gan_of(stack: Stack) -> DCGAN | None:
-    return stack.blocks[0] if stack.depth and isinstance(stack.blocks[0], DCGAN) else None
+    """Return the GAN at the bottom of a stack, if there is one."""
+    return as_gan(stack.blocks[0]) if stack.depth else None
 
 
 def masked_views(
@@ -83,7 +84,7 @@ def _search(gan: DCGAN, targets: Tensor, known: Tensor, steps: Tensor) -> Tensor
 
     def loss(latents: Tensor) -> Tensor:
         pictures = gan.generate(latents)
-        unlikely = ops.sum(ops.softplus(-gan.judge(pictures)))
+        unlikely = ops.sum(ops.softplus(-gan.discriminate(pictures)))
         return ops.sum(weights * ops.abs(pictures - targets)) + _PRIOR_WEIGHT * unlikely
 
     def descend(step: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from tests import pictures
 from tests.helpers import encode
 from tests.tiffs import tiff
 from zoo import InputError
-from zoo.pictures import decode, files
+from zoo.pictures import decode, files, header
 from zoo.pictures import tiff as tiff_reader
 
 DEEP = np.random.default_rng(1).integers(0, 2**16, pictures.PIXELS.shape, np.uint16)
@@ -18,7 +18,7 @@ GREY, COLOUR = DEEP[..., :1], DEEP[..., :3]
 def read(tmp_path):
     def samples(data):
         png = files.read(*pictures.write(tmp_path, {"mine": data}))
-        assert decode.is_deep(png)
+        assert header.is_deep(png)
         return decode.decode_deep(png).numpy()
 
     return samples
@@ -43,7 +43,7 @@ def fits(values, **cards):
 
 def test_only_a_16_bit_png_is_deep():
     samples = pictures.SERVED | {"empty": b"", "short": b"\x89PNG"}
-    deep = [name for name, data in samples.items() if decode.is_deep(data)]
+    deep = [name for name, data in samples.items() if header.is_deep(data)]
     assert deep == [name for name in samples if "16-bit" in name]
 
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tests import pictures
 from tests.helpers import encode
 from tests.pictures import RGB, declaring, patched, png_with, text_chunk
-from zoo.pictures.decode import servable
+from zoo.pictures.serving_limit import servable
 
 
 def assert_limit(file_of, height):

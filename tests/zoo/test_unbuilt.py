@@ -33,7 +33,7 @@ def test_an_rbm_builds_itself_for_its_visible_units(make, method):
 
 def test_what_needs_no_more_than_it_is_given_works():
     assert RBM(4, sigma=2).gain == 0.25
-    assert LAYERS["DCGAN"]().judge(MAPS).shape == (len(MAPS),)
+    assert LAYERS["DCGAN"]().discriminate(MAPS).shape == (len(MAPS),)
 
 
 @pytest.mark.parametrize(

@@ -127,10 +127,10 @@ def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.
     if reader.viewed or view.keeps(reader.shape or ()):
         return items
 
-    def look(item: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+    def frame(item: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         return view.framed(reader.picture(item, view.scale)[None])[0], *rest
 
-    return items.unbatch().map(look, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
+    return items.unbatch().map(frame, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 
 
 def bounded(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -63,7 +63,7 @@ class Examiner:
             facts = self._facts(values[None], levels)
             return {key: fact[0] for key, fact in facts.items()}, levels[0]
 
-        def look(position: Tensor, item: Tensor) -> tuple[Facts, Tensor]:
+        def examine_item(position: Tensor, item: Tensor) -> tuple[Facts, Tensor]:
             facts, picture = with_values(item, examine) if reader.encoded else examine(item)
             if self.whole:
                 picture = crops.reduced(picture, view)
@@ -81,7 +81,7 @@ class Examiner:
             .batch(8)
             .map(lambda positions, rows: (positions, reader.items(rows)), BATCHES_AT_ONCE)
             .unbatch()
-            .map(tf.autograph.experimental.do_not_convert(look), PICTURES_AT_ONCE)
+            .map(tf.autograph.experimental.do_not_convert(examine_item), PICTURES_AT_ONCE)
             .ignore_errors()
             # Views are often tiny, and then Python's time per element would be most of the pass.
             .batch(1 if self.whole and cache is not None else 64)

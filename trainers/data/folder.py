@@ -45,10 +45,9 @@ def read_folder(root: Path, settings: DataSettings) -> Data:
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "
             "in a folder named after it."
         )
-    if folders == {"train": root} and len(found) == 1 and not settings.classes:
-        _refuse_other_layouts(walk, root, settings.needs_labels)
-    elif settings.needs_labels and len(found["train"]) == 1:
-        _refuse_other_layouts(walk, folders["train"], needs_labels=True)
+    undivided = folders == {"train": root} and len(found) == 1 and not settings.classes
+    if settings.needs_labels and (undivided or len(found["train"]) == 1):
+        _refuse_other_layouts(walk, folders["train"])
     return Data.of(*numbered(found, root))
 
 
@@ -180,11 +179,11 @@ def _once_each(walk: Walk, root: Path, classes: Classes) -> Classes:
     return {name: paths for name, paths in pruned.items() if paths}
 
 
-def _refuse_other_layouts(walk: Walk, folder: Path, needs_labels: bool) -> None:
+def _refuse_other_layouts(walk: Walk, folder: Path) -> None:
     """Stop where the folders that were taken for classes seem to hold the classes instead."""
     children = _children(walk, folder)
     nested = {name: child for name, child in children.items() if _holds_classes(walk, child)}
-    if not (nested and needs_labels):
+    if not nested:
         return
     if len(children) == 1:
         raise InputError(

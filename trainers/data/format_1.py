@@ -78,8 +78,7 @@ def _read(settings: DataSettings, before: float) -> Data:
 
 def _arrays(path: Path, needs_labels: bool) -> Data:
     arrays = npz.load(path, lambda keys: {key.lower(): key for key in keys if key.lower() in _KEYS})
-    if not needs_labels and "x_train" in arrays and "y_train" not in arrays:
-        arrays = {"x_train": arrays["x_train"], "y_train": np.zeros(arrays["x_train"].shape[:1])}
+    arrays = arrays if needs_labels else npz.with_blank_labels(arrays)
     classes, splits = npz.splits_of(arrays, path)
     gain, pixels = np.float32(255 if arrays["x_train"].max() <= 1.001 else 1), []
     for name, split in splits.items():

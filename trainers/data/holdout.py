@@ -68,12 +68,14 @@ def tested(split: Split, share: float, barred: np.ndarray = NOTHING) -> np.ndarr
     pictures, first = np.unique(split.identities.view(np.uint64), return_index=True)
     order = np.argsort(split.labels[first], kind="stable")
     pictures, labels = pictures[order], split.labels[first][order]
-    low, free = pictures < share * 2.0**64, ~np.isin(pictures.view(np.int64), barred)
-    sizes, lucky, lost = (np.bincount(labels, each) for each in (None, low & free, low & ~free))
+    low, allowed = pictures < share * 2.0**64, ~np.isin(pictures.view(np.int64), barred)
+    sizes, lucky, lost = (
+        np.bincount(labels, each) for each in (None, low & allowed, low & ~allowed)
+    )
     due = share * sizes
     fewest = np.maximum(1, np.where(lost, np.rint(due), due // 2))
     counts = np.minimum(np.clip(lucky, fewest, np.ceil(1.5 * due)), sizes - 1)
-    chosen = pictures[free][ranks(labels[free])[0] < counts[labels[free]]]
+    chosen = pictures[allowed][ranks(labels[allowed])[0] < counts[labels[allowed]]]
     return np.isin(split.identities, chosen.view(np.int64))
 
 

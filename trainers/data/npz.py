@@ -25,8 +25,7 @@ _SHORT = {"train": "train", "validation": "val", "test": "test"}
 def read_npz(path: Path, needs_labels: bool) -> Data:
     """Read `x_train` and `y_train`, with the other splits and `class_names` if it has them."""
     arrays = load(path, lambda keys: _usual_keys(keys, path))
-    if not needs_labels and "x_train" in arrays and "y_train" not in arrays:
-        arrays = {"x_train": arrays["x_train"], "y_train": np.zeros(arrays["x_train"].shape[:1])}
+    arrays = arrays if needs_labels else with_blank_labels(arrays)
     found, splits = splits_of(arrays, path)
     names = _class_names(found, arrays.get("class_names"), path)
     if len(set(names)) < len(names):
@@ -55,6 +54,16 @@ def load(path: Path, choose: Callable[[list[str]], dict[str, str]]) -> dict[str,
             f"{path} holds Python objects, which are never unpickled. Save plain arrays, "
             "with text as dtype str."
         ) from None
+
+
+def with_blank_labels(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the arrays or, if they lack `y_train`, the training pictures alone, all of class 0.
+
+    Runs of format 1 are read through this too, so its result must not change.
+    """
+    if "x_train" not in arrays or "y_train" in arrays:
+        return arrays
+    return {"x_train": arrays["x_train"], "y_train": np.zeros(arrays["x_train"].shape[:1])}
 
 
 def splits_of(arrays: dict[str, np.ndarray], path: Path) -> tuple[np.ndarray, dict[str, Split]]:

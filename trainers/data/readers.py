@@ -93,10 +93,7 @@ class Arrays(Reader):
         picture = self.pixels[row]
         if not np.isfinite(picture).all():
             return f"{self.name(row)}: it has NaN or infinite values. Replace them."
-        return (
-            f"{self.name(row)}: it runs from {picture.min():g} to {picture.max():g} as "
-            f"{picture.dtype}, which is not the training pictures' scale. Save all alike."
-        )
+        return _off_scale(self.name(row), picture)
 
     def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader | None:
         if other.shape != self.shape:
@@ -130,10 +127,7 @@ class Files(Reader):
         except InputError as error:
             return str(error)
         if not scale.accepts(picture[None])[0]:
-            return (
-                f"{self.name(row)}: it runs from {picture.min()} to {picture.max()} as "
-                f"{picture.dtype}, which is not the other training pictures' scale. Save all alike."
-            )
+            return _off_scale(self.name(row), picture)
         return super().fault(row, scale)
 
     def stamp(self) -> object:
@@ -176,6 +170,13 @@ class Records(Reader):
     def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader:
         places = [self.places[rows], other.places[other_rows] + (len(self.shards), 0, 0)]
         return Records([*self.shards, *other.shards], np.concatenate(places), self.key)
+
+
+def _off_scale(name: str, picture: np.ndarray) -> str:
+    return (
+        f"{name}: it runs from {picture.min():g} to {picture.max():g} as {picture.dtype}, which "
+        "is not the training pictures' scale. Save all alike."
+    )
 
 
 def _stamps(paths: Sequence[str]) -> str:

@@ -10,7 +10,8 @@ from PIL import Image
 from trainers.data.splits import Split
 from zoo import InputError
 from zoo.pictures import exif, files
-from zoo.pictures.decode import decode, decode_deep, is_deep
+from zoo.pictures.decode import decode, decode_deep
+from zoo.pictures.header import is_deep
 from zoo.pictures.measured_scale import FEW_LEVELS, measured_scale
 from zoo.pictures.scale import Scale
 

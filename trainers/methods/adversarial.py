@@ -36,8 +36,10 @@ class AdversarialStage(Stage):
     def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
         """The discriminator's gradients, and then the generator's."""
         with tf.GradientTape(persistent=True) as tape:
-            fake = self.gan.judge(self.gan.generate(self._latents(tf.shape(inputs)[0]), True))
-            losses = tf.nn.softplus(-self.gan.judge(inputs)) + tf.nn.softplus(fake)
+            fake = self.gan.discriminate(
+                self.gan.generate(self._latents(tf.shape(inputs)[0]), True)
+            )
+            losses = tf.nn.softplus(-self.gan.discriminate(inputs)) + tf.nn.softplus(fake)
             sums = {"loss": losses, "generator_loss": tf.nn.softplus(-fake)}
             sums = {name: tf.reduce_sum(each) for name, each in sums.items()}
             scaled = {

@@ -12,7 +12,6 @@ from trainers.loop.trainee import Plan
 from trainers.settings import BeliefSettings, at_layer
 from zoo.belief import sampling
 from zoo.belief.contrastive import Contrast, centred, contrast, per_bias
-from zoo.layers import RBM
 from zoo.layers.boltzmann import BoltzmannLayer
 from zoo.types import Shape, Tensor
 
@@ -70,7 +69,7 @@ class ContrastiveStage(Stage):
         found = self._contrast(data, chain)
         self._follow(self.activity, found.activations)
         gradients = found.gradients
-        if isinstance(rbm, RBM):
+        if rbm.fully_connected:
             gradients = centred(gradients, self.input_mean.value, self.activity.value)
         kernel, hidden_bias, visible_bias = gradients
         kernel += examples * recipe.kernel_decay * rbm.kernel

@@ -18,7 +18,7 @@ from trainers.loop.setup import Setup
 from trainers.report import charts, curves, mistakes
 from trainers.settings import LayerwiseSettings
 from zoo import Stack, storage
-from zoo.layers import GreedyBlock
+from zoo.layers import refinements
 
 _THUMBNAIL, _LARGEST_SHEET, _MOST_FILTERS = 128, 1600, 128
 
@@ -30,8 +30,8 @@ def write_report(
     metrics, names, test = setup.run.metrics, list(stack.class_names), setup.data.test
     rows, view = metrics["layers"], stack.preprocessing.view
     sheets = {caption: np.asarray(Image.open(path)) for caption, path in pictures.items()}
-    if isinstance(first := stack.blocks[0], GreedyBlock) and first.kernel.shape[2] in (1, 3):
-        filters = tiles.signed(first.kernel.numpy().transpose(3, 0, 1, 2)[:_MOST_FILTERS])
+    if (filters := refinements.pixel_filters(stack.blocks[0])) is not None:
+        filters = tiles.signed(filters[:_MOST_FILTERS])
         sheets["Layer 1's filters"] = tiles.sheet(filters, columns=min(len(filters), 14))
     errors: dict[str, Any] = {}
     if probabilities is not None and test:

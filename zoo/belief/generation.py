@@ -11,9 +11,8 @@ from zoo.belief.inference import Hierarchy
 from zoo.compiling import compiled
 from zoo.errors import InputError
 from zoo.inpainting import masked_views
-from zoo.layers import ConvRBM, Preprocessing, whitening
+from zoo.layers import Preprocessing, whitening
 from zoo.layers.boltzmann import BoltzmannLayer
-from zoo.layers.convolution import convolve_directly
 from zoo.pictures.scale import to_pixels
 from zoo.stack import Stack
 from zoo.types import Seed, Tensor
@@ -88,15 +87,7 @@ def _evidence(layers: Sequence[BoltzmannLayer], known: Tensor) -> list[Tensor]:
     """How much of each block's receptive field is known. Dense layers take it all as given."""
     shares = []
     for layer in layers[:-1]:
-        if isinstance(layer, ConvRBM):
-            field = ops.ones((layer.kernel_size, layer.kernel_size, 1, 1))
-            seen, whole = (
-                layer.pooling.pooled(convolve_directly(each, field, padding=layer.padding))
-                for each in (known, ops.ones_like(known))
-            )
-            known = seen / whole
-        else:
-            known = ops.ones((1, 1, 1, 1))
+        known = layer.known_share(known)
         shares.append(known**_DISTRUST)
     return shares
 

@@ -34,7 +34,7 @@ def log_partition(
     rbm: RBM, base_rates: np.ndarray, runs: int = 100, temperatures: int = 10_000, seed: Seed = 0
 ) -> Estimate:
     """log Z, annealed from independent visible units that are on at about `base_rates`."""
-    if not isinstance(rbm, RBM) or rbm.visible != "binary":
+    if not rbm.fully_connected or rbm.visible != "binary":
         raise ValueError("AIS here needs a dense RBM with binary visible units.")
     weights = rbm.kernel, rbm.hidden_bias, tf.reshape(rbm.visible_bias, [-1])
     kernel, hidden_bias, visible_bias = (tf.cast(w * rbm.gain, tf.float64) for w in weights)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.layers import pooling, refinements
@@ -108,6 +109,12 @@ class GreedyBlock(Block):
         block.build((None, None, None, self.input_channels))
         block.set_weights(weights)
         return block
+
+    def pixel_filters(self) -> np.ndarray | None:
+        """Return the filters as pictures (N, H, W, C), if they have 1 or 3 channels."""
+        if self.kernel.shape[2] not in (1, 3):
+            return None
+        return ops.convert_to_numpy(self.kernel).transpose(3, 0, 1, 2)
 
     def _folded_weights(self) -> tuple[Tensor, Tensor | None]:
         if self.norm is None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.layers import pooling
@@ -24,6 +25,9 @@ class BoltzmannLayer(Block):
     A method that is given visible units builds the layer for them, as the first call does. One
     that is given only hidden units raises a ValueError until the layer is built.
     """
+
+    fully_connected = False
+    """Whether every hidden unit sees every visible one."""
 
     def __init__(
         self, pool_size: int, visible: str, sigma: float, kernel_initializer: Any, **kwargs: Any
@@ -52,6 +56,19 @@ class BoltzmannLayer(Block):
 
     def down(self, hidden: Tensor) -> Tensor:
         """The adjoint: <up(v), h> = <v, down(h)>."""
+        raise NotImplementedError
+
+    @property
+    def filter_shape(self) -> Shape:
+        """The shape of the visible units that one hidden unit sees."""
+        raise NotImplementedError
+
+    def placed_filters(self, pooled: np.ndarray) -> Tensor:
+        """Return the sum of the filters, each weighted and placed by these pooling units."""
+        raise NotImplementedError
+
+    def known_share(self, known: Tensor) -> Tensor:
+        """Return how much of each pooling unit's field is known, given a mask (B, H, W, 1)."""
         raise NotImplementedError
 
     def call(self, visible: Tensor) -> Tensor:
@@ -129,6 +146,11 @@ class BoltzmannLayer(Block):
             "sigma": self.initial_sigma,
             "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
         }
+
+
+def is_boltzmann(block: keras.Layer) -> bool:
+    """Return whether a block is an RBM, so that its outputs are probabilities of binary units."""
+    return isinstance(block, BoltzmannLayer)
 
 
 def _total(values: Tensor) -> Tensor:

@@ -60,6 +60,25 @@ class ConvRBM(BoltzmannLayer):
         hidden, kernel = (ops.cast(x, self.compute_dtype) for x in (hidden, self.kernel))
         return transposed_convolution(hidden, kernel, self.padding)
 
+    @property
+    def filter_shape(self) -> Shape:
+        """The height, width and channels of a filter."""
+        return tuple(self.kernel.shape[:-1])
+
+    def placed_filters(self, pooled: np.ndarray) -> Tensor:
+        """Return the sum of the filters, each placed at every position of its pooling block."""
+        size = self.pooling.pool_size
+        return transposed_convolution(pooled.repeat(size, axis=1).repeat(size, axis=2), self.kernel)
+
+    def known_share(self, known: Tensor) -> Tensor:
+        """Return how much of each pooling unit's field is known, given a mask (B, H, W, 1)."""
+        field = ops.ones((self.kernel_size, self.kernel_size, 1, 1))
+        seen, whole = (
+            self.pooling.pooled(convolve_directly(each, field, padding=self.padding))
+            for each in (known, ops.ones_like(known))
+        )
+        return seen / whole
+
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         lost = self.kernel_size - 1 if self.padding == "valid" else 0
         sides = (side and side - lost for side in input_shape[1:3])

@@ -12,6 +12,7 @@ large: 2e-6 of the output in float32, and 2% in bfloat16.
 
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -146,6 +147,7 @@ def _transformed(matrix: np.ndarray, squares: Tensor, shape: tuple[int, ...]) ->
     return ops.reshape(product, (made, *shape))
 
 
+@functools.cache
 def _transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A (4, 6), G (6, 3) and B (6, 6): polynomial multiplication by interpolation, transposed."""
 

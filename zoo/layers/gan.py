@@ -50,19 +50,21 @@ class DCGAN(Block):
             make = BatchNorm if kind == "BatchNorm" else getattr(keras.layers, kind)
             return make(*arguments, dtype=self.dtype_policy, name=name, **options)
 
-        judging = []
+        discriminator = []
         for n, width in enumerate(widths, 1):
-            judging += [part("Conv2D", f"conv_{n}", width, 4, 2, "same")]
-            judging += [part("LeakyReLU", f"relu_{n}", 0.2)]
-        judging += [part("Flatten", "flatten"), part("Dense", "logit", 1)]
-        drawing = [part("Dense", "dense", math.prod(smallest), use_bias=False)]
-        drawing += [part("Reshape", "reshape", smallest)]
+            discriminator += [part("Conv2D", f"conv_{n}", width, 4, 2, "same")]
+            discriminator += [part("LeakyReLU", f"relu_{n}", 0.2)]
+        discriminator += [part("Flatten", "flatten"), part("Dense", "logit", 1)]
+        generator = [part("Dense", "dense", math.prod(smallest), use_bias=False)]
+        generator += [part("Reshape", "reshape", smallest)]
         for n, width in enumerate([*widths[-2::-1], input_shape[-1]], 1):
-            drawing += [part("BatchNorm", f"norm_{n}"), part("ReLU", f"relu_{n}")]
+            generator += [part("BatchNorm", f"norm_{n}"), part("ReLU", f"relu_{n}")]
             last = n == len(widths)
-            drawing += [part("Conv2DTranspose", f"conv_{n}", width, 4, 2, "same", use_bias=last)]
-        self.discriminator = _chain(judging, self.picture_shape, "discriminator", self.dtype_policy)
-        self.generator = _chain(drawing, (self.latent_size,), "generator", self.dtype_policy)
+            generator += [part("Conv2DTranspose", f"conv_{n}", width, 4, 2, "same", use_bias=last)]
+        self.discriminator = _chain(
+            discriminator, self.picture_shape, "discriminator", self.dtype_policy
+        )
+        self.generator = _chain(generator, (self.latent_size,), "generator", self.dtype_policy)
 
     def call(self, pictures: Tensor) -> Tensor:
         maps = pictures
@@ -71,8 +73,8 @@ class DCGAN(Block):
             maps = apply_conv2d(layer, maps) if convolves else layer(maps)
         return maps
 
-    def judge(self, pictures: Tensor) -> Tensor:
-        """The logits (B,) of each picture's being real."""
+    def discriminate(self, pictures: Tensor) -> Tensor:
+        """Return the discriminator's logit (B,) that each picture is real."""
         build_for(self, pictures)
         return ops.cast(self.discriminator(pictures), "float32")[:, 0]
 
@@ -100,6 +102,11 @@ class DCGAN(Block):
     def get_config(self) -> dict[str, Any]:
         own = {"width": self.width, "latent_size": self.latent_size, "seed": self.seed}
         return super().get_config() | own
+
+
+def as_gan(block: keras.Layer) -> DCGAN | None:
+    """Return the block if it is a GAN, and otherwise None."""
+    return block if isinstance(block, DCGAN) else None
 
 
 def _chain(layers: list[keras.Layer], shape: Shape, name: str, policy: Any) -> keras.Sequential:

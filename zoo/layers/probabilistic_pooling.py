@@ -38,19 +38,18 @@ class ProbabilisticMaxPooling(keras.layers.Layer):
         return self._to_maps(self._softmax(logits, top_down), logits)
 
     def sample(self, logits: Tensor, seed: Seed) -> tuple[Tensor, Tensor]:
-        """A draw of the detection units, and their probabilities."""
-        from zoo.belief import sampling
-
+        """Return a draw of the detection units, and their probabilities."""
         cells = self._softmax(logits, None)
-        drawn = sampling.at_most_one(cells, seed)
-        return self._to_maps(drawn, logits), self._to_maps(cells, logits)
+        return self._drawn(cells, seed, logits), self._to_maps(cells, logits)
 
     def draw(self, probabilities: Tensor, seed: Seed) -> Tensor:
-        """A draw of the detection units, from probabilities that sum to at most 1 in a block."""
+        """Draw the detection units from probabilities that sum to at most 1 in a block."""
+        return self._drawn(self._to_cells(probabilities, 0), seed, probabilities)
+
+    def _drawn(self, cells: Tensor, seed: Seed, like: Tensor) -> Tensor:
         from zoo.belief import sampling
 
-        drawn = sampling.at_most_one(self._to_cells(probabilities, 0), seed)
-        return self._to_maps(drawn, probabilities)
+        return self._to_maps(sampling.at_most_one(cells, seed), like)
 
     def log_partition(self, logits: Tensor) -> Tensor:
         """log(1 + sum exp(I)) for each block."""

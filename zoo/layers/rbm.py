@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.layers.boltzmann import BoltzmannLayer
@@ -21,6 +22,8 @@ class RBM(BoltzmannLayer):
         sigma: See `BoltzmannLayer`. It is kept in a weight, so that it can be annealed.
         kernel_initializer: By default normal, with a deviation of 0.01.
     """
+
+    fully_connected = True
 
     def __init__(
         self,
@@ -47,6 +50,19 @@ class RBM(BoltzmannLayer):
         flat = ops.reshape(ops.cast(hidden, self.compute_dtype), (-1, self.units))
         sent = ops.matmul(flat, ops.transpose(ops.cast(self.kernel, self.compute_dtype)))
         return ops.reshape(sent, (-1, *self.visible_bias.shape))
+
+    @property
+    def filter_shape(self) -> Shape:
+        """The shape of the whole input."""
+        return tuple(self.visible_bias.shape)
+
+    def placed_filters(self, pooled: np.ndarray) -> Tensor:
+        """Return the sum of the filters, each weighted by its unit."""
+        return self.down(pooled)
+
+    def known_share(self, known: Tensor) -> Tensor:
+        """Return 1, since a dense layer takes all of its input as given."""
+        return ops.ones((1, 1, 1, 1))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[0], *[1] * (len(input_shape) - 2), self.units

@@ -7,6 +7,7 @@ import contextlib
 import math
 
 import keras
+import numpy as np
 from keras import ops
 
 from zoo.graphs import measuring
@@ -40,6 +41,11 @@ def untrainable(layer: keras.Layer) -> keras.Layer:
     copy = clone(layer)
     copy.trainable = False
     return copy
+
+
+def pixel_filters(block: keras.Layer) -> np.ndarray | None:
+    """Return a first block's filters as pictures (N, H, W, 1 or 3), or None if it has none."""
+    return block.pixel_filters() if hasattr(block, "pixel_filters") else None
 
 
 def multiply_adds(layer: keras.Layer, shape: Shape) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import types
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,11 +11,10 @@ from keras import ops
 
 from zoo.constraints import ConstraintSet, FrobeniusBall
 from zoo.constraints.base import Tensors, combined, dense, length, normalized
+from zoo.graphs.measuring import is_kernel
 from zoo.optimizers import joint
 from zoo.optimizers.joint import Diagnosis, JointOptimizer
 from zoo.types import Tensor
-
-_NOT_KERNELS = ("bias", "beta", "gamma")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +95,8 @@ class FrankWolfe(JointOptimizer):
         members: dict[int, tuple[ConstraintSet, list[int]]] = {}
         for index, (variable, path) in enumerate(zip(variables, paths, strict=True)):
             own_name = path.rpartition("/")[2]
-            kernel = len(variable.shape) > 1 and own_name not in _NOT_KERNELS
+            # A TensorFlow variable's `name` is its whole path, and a Keras variable's is not.
+            kernel = is_kernel(types.SimpleNamespace(shape=variable.shape, name=own_name))
             for name, constraint in self.constraint.items():
                 asked = self.constrain_vectors or name.rpartition("/")[2] == own_name
                 if not (_matches(path, name) and (kernel or asked)):

@@ -83,19 +83,20 @@ def _pooling(tracer: Steps, layer: Any, maps: int) -> int:
     return maps if layer.keepdims else tracer.add("reshape", maps, shape=[-1])
 
 
-def _batch_norm(tracer: Steps, layer: Any, maps: int) -> int:
-    if layer.trainable:
-        raise refusal(layer, "its statistics move outside the optimizer. Freeze or remove it")
-    if getattr(layer, "axis", -1) != -1:
-        raise refusal(layer, "its axis is not -1")
-
+def _keras_batch_norm(tracer: Steps, layer: Any, maps: int) -> int:
     def affine() -> tuple[Any, Any]:
-        if isinstance(layer, BatchNorm):
-            return layer.affine()
         factor = ops.rsqrt(layer.moving_variance + layer.epsilon)
         factor = factor * layer.gamma if layer.scale else factor
         return factor, (layer.beta if layer.center else 0) - factor * layer.moving_mean
 
+    return _batch_norm(tracer, layer, maps, affine)
+
+
+def _batch_norm(tracer: Steps, layer: Any, maps: int, affine: Callable[[], tuple[Any, Any]]) -> int:
+    if layer.trainable:
+        raise refusal(layer, "its statistics move outside the optimizer. Freeze or remove it")
+    if getattr(layer, "axis", -1) != -1:
+        raise refusal(layer, "its axis is not -1")
     return tracer.add("scale", maps, weights=[lambda: affine()[0], lambda: affine()[1]])
 
 
@@ -167,7 +168,7 @@ _KERAS: dict[str, Any] = {
     **dict.fromkeys(_POOLINGS, _pooling),
     "Activation": _activation,
     "Add": _add,
-    "BatchNormalization": _batch_norm,
+    "BatchNormalization": _keras_batch_norm,
     "Concatenate": lambda tracer, layer, parts: tracer.add("concatenate", *parts, axis=layer.axis),
     "Dense": _weighted("dense"),
     "Flatten": lambda tracer, layer, maps: tracer.add("reshape", maps, shape=[-1]),
@@ -179,7 +180,7 @@ _KERAS: dict[str, Any] = {
 }
 _OURS: dict[type, Callable[..., int]] = {
     AuxiliaryHead: _head,
-    BatchNorm: _batch_norm,
+    BatchNorm: lambda tracer, layer, maps: _batch_norm(tracer, layer, maps, layer.affine),
     DenseBlock: _dense_block,
     GreedyBlock: _greedy_block,
     ResidualUnit: _residual_unit,

@@ -4,8 +4,6 @@ import tensorflow as tf
 
 from zoo.pictures import bmp, exif, gif, header, metadata, refusals
 from zoo.pictures.binary import contains, piece, require, seldom, unpack
-from zoo.pictures.header import is_deep as is_deep
-from zoo.pictures.serving_limit import servable as servable
 from zoo.types import Tensor
 
 _FILE = tf.TensorSpec((), tf.string)

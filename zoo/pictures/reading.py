@@ -16,8 +16,10 @@ import tensorflow as tf
 from zoo.errors import InputError
 from zoo.pictures import files, refusals
 from zoo.pictures.binary import require
-from zoo.pictures.decode import decode, decode_deep, is_deep, servable
+from zoo.pictures.decode import decode, decode_deep
+from zoo.pictures.header import is_deep
 from zoo.pictures.scale import Scale
+from zoo.pictures.serving_limit import servable
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
@@ -102,27 +104,29 @@ def viewer(view: View, serving: bool = False) -> Any:
     For `serving`, it refuses the files that would take too much of a server's memory.
     """
 
-    def look_at(data: Tensor) -> Tensor:
+    def view_file(data: Tensor) -> Tensor:
         return view.framed(levels_of(servable(data) if serving else data, view.scale)[None])[0]
 
-    def look(image_bytes: Tensor) -> Tensor:
+    def view_files(image_bytes: Tensor) -> Tensor:
         views = tf.TensorSpec(view.shape, tf.uint8)
         # Two at a time, or a request would need the memory of ten of its files.
         at_once = 2 if serving else None
         return tf.map_fn(
-            look_at, image_bytes, fn_output_signature=views, parallel_iterations=at_once
+            view_file, image_bytes, fn_output_signature=views, parallel_iterations=at_once
         )
 
-    return tf.function(look, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False)
+    return tf.function(
+        view_files, input_signature=[tf.TensorSpec((None,), tf.string)], autograph=False
+    )
 
 
 def _outcomes(paths: Iterator[str], view: View, ahead: int) -> Iterator[Outcome]:
     pool = ThreadPoolExecutor(_THREADS)
-    look = viewer(view)
+    view_files = viewer(view)
     pending: collections.deque[Future[list[Outcome]]] = collections.deque()
     try:
         while chunk := list(itertools.islice(paths, _FILES_A_TASK)):
-            pending.append(pool.submit(_task, chunk, look))
+            pending.append(pool.submit(_task, chunk, view_files))
             if len(pending) > _THREADS + ahead // _FILES_A_TASK:
                 yield from pending.popleft().result()
         while pending:
@@ -131,7 +135,7 @@ def _outcomes(paths: Iterator[str], view: View, ahead: int) -> Iterator[Outcome]
         pool.shutdown(cancel_futures=True)
 
 
-def _task(paths: list[str], look: Callable[[Tensor], Tensor]) -> list[Outcome]:
+def _task(paths: list[str], view_files: Callable[[Tensor], Tensor]) -> list[Outcome]:
     outcomes: dict[str, np.ndarray | InputError] = {}
     held: dict[str, bytes] = {}
     for path in paths:
@@ -140,24 +144,26 @@ def _task(paths: list[str], look: Callable[[Tensor], Tensor]) -> list[Outcome]:
         except InputError as error:
             outcomes[path] = InputError(str(error))  # Its traceback would hold the file's bytes.
         if sum(map(len, held.values())) > _BYTES_A_CALL:
-            outcomes |= _viewed(held, look)
+            outcomes |= _viewed(held, view_files)
             held = {}
-    outcomes |= _viewed(held, look)
+    outcomes |= _viewed(held, view_files)
     return [(path, outcomes[path]) for path in paths]
 
 
 def _viewed(
-    held: dict[str, bytes], look: Callable[[Tensor], Tensor]
+    held: dict[str, bytes], view_files: Callable[[Tensor], Tensor]
 ) -> dict[str, np.ndarray | InputError]:
     if not held:
         return {}
     try:
         with tf.device("CPU"):
-            return dict(zip(held, look(tf.constant(list(held.values()))).numpy(), strict=True))
+            return dict(
+                zip(held, view_files(tf.constant(list(held.values()))).numpy(), strict=True)
+            )
     except tf.errors.InvalidArgumentError as error:
         if len(held) == 1:
             return {path: _refusal(path, error) for path in held}
-    return {path: _viewed({path: data}, look)[path] for path, data in held.items()}
+    return {path: _viewed({path: data}, view_files)[path] for path, data in held.items()}
 
 
 def _refusal(path: str | Path, error: tf.errors.InvalidArgumentError) -> InputError:
