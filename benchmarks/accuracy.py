@@ -15,8 +15,8 @@ from tensorflow.core.util.event_pb2 import Event
 
 from benchmarks.common import record, train
 from export.session import served
+from trainers.data.options import DataSpec
 from trainers.data.sources import open_data
-from trainers.settings import DataSettings
 
 _SMALL_NET = (
     "--head=conv --widths=32,64,96,128 --downsample=max_after,max_after --max_layers=4 --epochs=2"
@@ -56,7 +56,7 @@ _OVERHEAD_MEASURED = ("fashion_mnist", "cifar10_fast", "cifar10_medium", "cifar1
 
 def served_accuracy(version: Path, dataset: str) -> float:
     """The share of the test split's files or pixels that a SavedModel labels rightly."""
-    data = open_data(DataSettings(dataset=dataset))
+    data = open_data(DataSpec(str(dataset)))
     test = data.test
     signature = "serving_default" if test.reader.encoded else "pixels"
     with served(version) as call:

@@ -22,7 +22,7 @@ from benchmarks.common import record
 from export.session import served
 from trainers.data import decoding, sources
 from trainers.data.batches import evaluation_batches
-from trainers.drawing import painting, tiles
+from trainers.drawing import masks, tiles
 from trainers.probing.classifiers import Examples, scaled
 from trainers.probing.separability import features_by_layer, separability
 from trainers.probing.svm import GaussianSVM
@@ -41,7 +41,7 @@ def trained(name: str, config: str, dataset: str, *flags: str) -> zoo.Stack:
 
 def splits(dataset: str, stack: zoo.Stack, **flags) -> tuple:
     """The training and test pictures in the stack's view, divided as the trainer divides them."""
-    data = sources.open_data(BeliefSettings(dataset=DATA / dataset, **flags))
+    data = sources.open_data(BeliefSettings(dataset=DATA / dataset, **flags).data_spec())
     data = decoding.decoded(data, stack.preprocessing.view, False, 16, RUNS)
     return data.train, data.test
 
@@ -180,7 +180,7 @@ def objects() -> None:
         if name == "Faces_easy":
             shutil.copyfile(RUNS / name / "bases_3.png", DOCS / "face_bases_3.png")
         _, positives = unseen_pictures(name, stack)
-        data = sources.open_data(BeliefSettings(dataset=DATA / "caltech101"))
+        data = sources.open_data(BeliefSettings(dataset=DATA / "caltech101").data_spec())
         others = data.test.take(np.flatnonzero(data.test.labels != data.class_names.index(name)))
         images = np.concatenate([positives, pixels(others.divide(2 * len(positives), 0)[0], stack)])
         truth = np.arange(len(images)) < len(positives)
@@ -206,7 +206,7 @@ def completion() -> None:
         "faces": (faces, *unseen_pictures("Faces_easy", faces)),
     }
     for name, (stack, seen, images) in cases.items():
-        hidden = painting.hidden_part("left", stack.preprocessing.view)
+        hidden = masks.hidden_part("left", stack.preprocessing.view)
         results = {
             "mean picture": np.broadcast_to(seen.mean(0), images.shape),
             "bottom-up": zoo.complete(stack, images, hidden, sweeps=0),
@@ -220,7 +220,7 @@ def completion() -> None:
                 {"data": name, "method": method, "error": error},
                 ["data", "method"],
             )
-        sheet = painting.sheet(images, hidden, results["bottom-up"], results["mean field"])
+        sheet = masks.sheet(images, hidden, results["bottom-up"], results["mean field"])
         tiles.save(sheet, (DOCS if name == "fashion" else RUNS) / f"completion_{name}.png", 12)
 
 

@@ -16,7 +16,7 @@ from benchmarks.common import best_in_turn, record
 from benchmarks.trainer import noise
 from export import publish
 from export.session import served
-from trainers.loop.optimizers import SETS
+from trainers.wiring.optimizers import SETS
 from zoo import optimizers
 from zoo.layers import AuxiliaryHead, GreedyBlock
 

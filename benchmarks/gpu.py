@@ -18,7 +18,7 @@ import zoo
 from benchmarks.common import best_seconds, record
 from benchmarks.networks import settings_of, stacks
 from benchmarks.torch_peer import TorchStage
-from trainers.methods.networks import architecture_of
+from trainers.wiring.networks import architecture_of
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HARDWARE = jax.devices()[0].device_kind

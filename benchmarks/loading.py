@@ -43,14 +43,16 @@ def keras_epochs(folder: Path, epochs: int):
 def our_epochs(folder: Path, epochs: int, cache_gb: float):
     from trainers.data import decoding, holdout, sources
     from trainers.data.batches import TrainingBatches
-    from trainers.settings import GreedySettings
+    from trainers.data.options import Augmentation, DataSpec
     from zoo.pictures.view import View
 
-    settings = GreedySettings(dataset=folder, validation_fraction=0, random_crop=True, flip=True)
+    spec = DataSpec(str(folder), validation_fraction=0)
     view = View(SIDE, SIDE, 3, 0.875)
-    data = decoding.decoded(sources.open_source(settings), view, True, cache_gb, folder)
-    data = decoding.decoded(holdout.divided(data, settings), view, True, cache_gb, folder)
-    batches = TrainingBatches(data.train, view, settings, BATCH, seed=0)
+    data = decoding.decoded(sources.open_source(spec), view, True, cache_gb, folder)
+    data = decoding.decoded(holdout.divided(data, spec), view, True, cache_gb, folder)
+    batches = TrainingBatches(
+        data.train, view, Augmentation(flip=True, random_crop=True), BATCH, seed=0
+    )
     return batches.dataset(range(epochs * batches.per_epoch))
 
 

@@ -31,10 +31,10 @@ def train_with_gradient_checkpoints() -> None:
     import tensorflow as tf
 
     from export.cli import command
-    from trainers.loop.growth import grow
     from trainers.methods.greedy import Greedy
-    from trainers.methods.supervised import SupervisedStage
     from trainers.settings import GreedySettings
+    from trainers.wiring import run as wiring
+    from trainers.wiring.greedy import greedy_method
 
     class Segment(keras.Layer):
         def __init__(self, blocks) -> None:
@@ -53,10 +53,10 @@ def train_with_gradient_checkpoints() -> None:
         def stage(self, blocks, head, plan):
             size = math.isqrt(len(blocks))
             segments = [Segment(blocks[i : i + size]) for i in range(0, len(blocks), size)]
-            return SupervisedStage(segments, head, plan, self.settings)
+            return super().stage(segments, head, plan)
 
     settings = command.parse(GreedySettings, sys.argv[1:])
-    grow(settings, Checkpointed(settings))
+    wiring.train(settings, lambda each: Checkpointed(**vars(greedy_method(each))))
 
 
 def measure(folder: Path) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 
 import zoo
 from export.cli import command
-from trainers.methods.networks import architecture_of
 from trainers.settings import GreedySettings
+from trainers.wiring.networks import architecture_of
 
 
 def settings_of(config: str, *flags: str) -> GreedySettings:

@@ -12,8 +12,8 @@ import tensorflow as tf
 import zoo
 from benchmarks.common import best_in_turn, record
 from benchmarks.trainer import noise, stepping
-from trainers.methods.constrained import Constrained
 from trainers.settings import ConstrainedSettings
+from trainers.wiring.constrained import constrained_method
 
 PATHS = {"path_cg": {"optimizer": "path_cg", "step_rule": "classic"}}
 # A network's flags, its pictures' shape, and the optimizers that are held against SGD on it.
@@ -32,13 +32,14 @@ NETWORKS = {
 def whole_steps(network: str) -> None:
     flags, shape, optimizers = NETWORKS[network]
     preprocessing = zoo.layers.Preprocessing(shape[:2], [0.5] * shape[2], [0.3] * shape[2])
-    ground = zoo.Stack(preprocessing, class_names=list("0123456789"))
+    empty = zoo.Stack(preprocessing, class_names=list("0123456789"))
     with contextlib.ExitStack() as running:
         runs = []
         for own in ({"optimizer": "sgd", "step_rule": "classic"}, *optimizers.values()):
-            method = Constrained(ConstrainedSettings(**flags, **own))
-            parts = *method.extend(ground, range(method.depth)), noise(1024, *shape)
-            runs.append(running.enter_context(stepping(method.settings, method, *parts)))
+            settings = ConstrainedSettings(**flags, **own)
+            method = constrained_method(settings)
+            parts = *method.extend(empty, range(method.depth)), noise(1024, *shape)
+            runs.append(running.enter_context(stepping(settings, method, *parts)))
         sgd, *others = best_in_turn([functools.partial(run, 4) for run in runs])
     for name, seconds in zip(optimizers, others, strict=True):
         report(network, name, "SGD", seconds / 4, sgd / 4)

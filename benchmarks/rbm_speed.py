@@ -17,8 +17,8 @@ from sklearn.neural_network import BernoulliRBM
 import zoo
 from benchmarks.common import best_in_turn, record
 from benchmarks.trainer import noise, stepping
-from trainers.methods.belief import Belief
 from trainers.settings import BeliefSettings
+from trainers.wiring.belief import belief_method
 
 # Channels, side, filters and their side.
 CONVOLUTIONAL = [
@@ -35,7 +35,7 @@ DENSE = [(28, 500, 64), (28, 500, 256), (48, 1000, 128)]
 def side_by_side(images: np.ndarray, peer, **flags) -> list[float]:
     """The seconds of an epoch of ours, and of the peer's."""
     settings = BeliefSettings(visible="binary", sigma=1, patch_sizes=images.shape[1], **flags)
-    method, channels = Belief(settings), images.shape[-1]
+    method, channels = belief_method(settings), images.shape[-1]
     preprocessing = zoo.layers.Preprocessing(images.shape[1:3], [0] * channels, [1] * channels)
     stack, sizes = method.extend(zoo.Stack(preprocessing), range(1))
     with stepping(settings, method, stack, sizes, images) as run:

@@ -13,7 +13,7 @@ from benchmarks.common import best_in_turn, record
 from benchmarks.networks import settings_of, stacks
 from benchmarks.torch_peer import TorchStage
 from benchmarks.trainer import noise, stepping
-from trainers.methods.greedy import Greedy
+from trainers.wiring.greedy import greedy_method
 
 BATCHES = {"cifar10_k3": 128, "cifar10_k1": 64, "vgg11": 8}
 
@@ -24,7 +24,7 @@ def time_stages(config: str) -> None:
         peers = [TorchStage(stack, tuned, "cpu") for tuned in (False, True)]
         steps = [functools.partial(peer.step, *peer.batch(inputs, labels)) for peer in peers]
         images = noise(4 * len(inputs), *inputs.shape[1:])
-        with stepping(settings, Greedy(settings), stack, [1], images) as step:
+        with stepping(settings, greedy_method(settings), stack, [1], images) as step:
             ours, plain, tuned = best_in_turn([step, *steps], repeats=2)
         row = {"config": config, "layer": stack.depth, "batch": len(inputs)}
         times = {"ours_ms": 1e3 * ours, "plain_ms": 1e3 * plain, "tuned_ms": 1e3 * tuned}

@@ -8,9 +8,9 @@ import numpy as np
 from trainers.data.batches import TrainingBatches
 from trainers.data.readers import Arrays
 from trainers.data.splits import Split
-from trainers.loop.machine import Machine
-from trainers.loop.trainee import Plan
+from trainers.loop.plan import Plan
 from trainers.loop.working_copy import WorkingCopy
+from trainers.wiring.run import machine_of
 
 _STEPS = 100_000
 
@@ -22,9 +22,11 @@ def noise(count: int, *shape: int) -> np.ndarray:
 @contextlib.contextmanager
 def stepping(settings, method, stack, sizes, images: np.ndarray):
     """Yields `run(steps)`, for the top `sizes` layers of the stack."""
-    machine, size = Machine.create(settings), settings.batch_size
+    machine, size = machine_of(settings), settings.batch_size
     split = Split.whole(Arrays(images), np.arange(len(images)) % max(len(stack.class_names), 1))
-    batches = TrainingBatches(split, stack.preprocessing.view, settings, size, seed=0)
+    batches = TrainingBatches(
+        split, stack.preprocessing.view, settings.augmentation(), size, seed=0
+    )
     plan = Plan(_STEPS, batches.per_epoch, size, False, stack.depth - sum(sizes))
     dataset = machine.distribute(functools.partial(batches.dataset, range(_STEPS)), size)
     stepper = WorkingCopy(machine, method, stack, sizes, plan).stepper(dataset)

@@ -1,1 +1,1 @@
-"""The training commands. Each module here is one; the sub-packages are what they share."""
+"""The training commands, and `custom.train` for one's own method. They share the sub-packages."""

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 def train(settings: BeliefSettings) -> "Stack":
     """Start, resume or grow the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
-    from trainers.loop.growth import grow
-    from trainers.methods.belief import Belief
+    from trainers.wiring import run
+    from trainers.wiring.belief import belief_method
 
-    return grow(settings, Belief(settings))
+    return run.train(settings, belief_method)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 def train(settings: ConstrainedSettings) -> "Stack":
     """Start or resume the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
-    from trainers.loop.growth import grow
-    from trainers.methods.constrained import Constrained
+    from trainers.wiring import run
+    from trainers.wiring.constrained import constrained_method
 
-    return grow(settings, Constrained(settings))
+    return run.train(settings, constrained_method)
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 def train(settings: GreedySettings) -> "Stack":
     """Start, resume or grow the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
-    from trainers.loop.growth import grow
-    from trainers.methods.greedy import Greedy
+    from trainers.wiring import run
+    from trainers.wiring.greedy import greedy_method
 
-    return grow(settings, Greedy(settings))
+    return run.train(settings, greedy_method, settings.exit_tolerance)
 
 
 if __name__ == "__main__":

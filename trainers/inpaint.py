@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 def train(settings: InpaintSettings) -> "Stack":
     """Start or resume the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
-    from trainers.loop.growth import grow
-    from trainers.methods.adversarial import Adversarial
+    from trainers.wiring import run
+    from trainers.wiring.adversarial import adversarial_method
 
-    return grow(settings, Adversarial(settings))
+    return run.train(settings, adversarial_method)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class About:
         maximum: The largest.
         path: Whether it names a local file, so that ~ is the home folder and a URL is refused.
         per_layer: Whether it holds one value for each layer.
-        free: Whether it may change when a run resumes.
+        affects_weights: Whether it changes what is learned. If not, a run may resume with another.
     """
 
     help: str
@@ -43,7 +43,7 @@ class About:
     maximum: float = math.inf
     path: bool = False
     per_layer: bool = False
-    free: bool = False
+    affects_weights: bool = True
 
 
 def local_path(name: str, text: str) -> str:

@@ -21,7 +21,7 @@ class OutputSettings(Settings):
     """Files that are in the way"""
 
     overwrite: bool = flag(
-        False, "Replace files that are not Layerwise's own earlier output.", free=True
+        False, "Replace files that are not Layerwise's own earlier output.", affects_weights=False
     )
 
 

@@ -8,12 +8,11 @@ from tests import helpers, pictures
 from trainers.data import augment, crops, decoding, holdout
 from trainers.data.batches import TrainingBatches, evaluation_batches
 from trainers.data.cache import Cache
+from trainers.data.options import Augmentation, DataSpec
 from trainers.data.readers import Arrays, Files
 from trainers.data.sources import open_source
 from trainers.data.splits import Split
 from trainers.data.survey import Survey
-from trainers.settings import DataSettings
-from trainers.settings.common import PictureSettings
 from zoo import InputError
 from zoo.pictures.view import View
 
@@ -28,7 +27,7 @@ def gathered(dataset):
 
 
 def test_each_epoch_has_every_picture_and_flips_those_the_last_did_not():
-    batches = TrainingBatches(NUMBERED, View(9, 9, 1), PictureSettings(shift=0, flip=True), 4, 0)
+    batches = TrainingBatches(NUMBERED, View(9, 9, 1), Augmentation(shift=0, flip=True), 4, 0)
     images, labels = gathered(batches.dataset(range(6)))
     images, labels = images.reshape(2, 12, 9, 9, 1), labels.reshape(2, 12)
     assert sorted(labels[0, :10]) == sorted(labels[1, :10]) == list(range(10))
@@ -39,7 +38,7 @@ def test_each_epoch_has_every_picture_and_flips_those_the_last_did_not():
 
 @pytest.mark.parametrize("random_crop", [False, True])
 def test_a_restart_or_a_share_sees_the_same_batches(random_crop):
-    settings = PictureSettings(shift=2, flip=True, random_crop=random_crop)
+    settings = Augmentation(shift=2, flip=True, random_crop=random_crop)
     batches = TrainingBatches(NUMBERED, View(9, 9, 1), settings, 4, 7)
     whole, part = batches.dataset(range(7)), batches.dataset(range(2, 7), slice(1, 4))
     for everything, some in zip(gathered(whole), gathered(part), strict=True):
@@ -70,7 +69,7 @@ def test_crop_areas_run_from_a_twelfth_to_the_whole():
 
 
 def decoded(folder, view, random_crop=False, cache_gb=1.0):
-    settings, options = DataSettings(dataset=folder, validation_fraction=0), (cache_gb, folder)
+    settings, options = DataSpec(str(folder), validation_fraction=0), (cache_gb, folder)
     data = decoding.decoded(open_source(settings), view, random_crop, *options)
     return decoding.decoded(holdout.divided(data, settings), view, random_crop, *options)
 
@@ -84,7 +83,7 @@ def test_the_cache_gives_the_same_pixels_as_the_files(tmp_path, random_crop, cha
     for cache_gb in (1, 0):
         data = decoded(tmp_path, view, random_crop, cache_gb)
         assert isinstance(data.train.reader, Cache) == bool(cache_gb)
-        batches = TrainingBatches(data.train, view, PictureSettings(random_crop=random_crop), 5, 0)
+        batches = TrainingBatches(data.train, view, Augmentation(1, random_crop=random_crop), 5, 0)
         evaluation = evaluation_batches(data.test, view, 3)
         results.append(gathered(batches.dataset(range(6))) + gathered(evaluation))
     np.testing.assert_equal(*results)

@@ -12,12 +12,13 @@ from export.session import served
 from tests import helpers
 from tests.helpers import metrics
 from trainers import cdbn
-from trainers.drawing.painting import hidden_part
+from trainers.drawing.masks import hidden_part
 from trainers.generate import generate
 from trainers.loop import steppers
-from trainers.loop.trainee import Plan
+from trainers.loop.plan import Plan
 from trainers.methods.contrastive import ContrastiveStage, Recipe
 from trainers.settings import BeliefSettings, GenerateSettings
+from trainers.wiring.optimizers import optimization_of
 
 TINY = {"widths": "4,5", "kernel_sizes": 3, "epochs": 2, "batch_size": 7, "precision": "float32"}
 
@@ -80,12 +81,13 @@ def test_replicas_draw_their_own_noise_and_keep_one_model():
     with strategy.scope():
         rbm = zoo.layers.ConvRBM(3, 2)
         rbm.build((None, 6, 6, 1))
-        recipe = Recipe(0, (6, 6, 1), 0.1, 0.0, 1.0, 1.0)
-        stage = ContrastiveStage(rbm, recipe, Plan(4, 4, 4, False), BeliefSettings(persistent=True))
+        recipe, plan = Recipe(0.1, 5.0, 0.0, 1.0, 1.0, 1, persistent=True), Plan(4, 4, 4, False)
+        group = optimization_of(BeliefSettings()).group([rbm], None, plan)
+        stage = ContrastiveStage(rbm, recipe, (6, 6, 1), group, plan, seed=0)
     tf.function(lambda: strategy.run(stage.step, (tf.fill((2, 6, 6, 1), 0.5), None)))()
     chains = stage.chains.numpy()
     assert 0.3 < np.mean(chains[:2] != chains[2:]) < 0.7
-    for variable in stage.variables().values():
+    for _, variable in stage.named_variables():
         np.testing.assert_array_equal(*strategy.experimental_local_results(variable.value))
 
 

@@ -8,10 +8,10 @@ import zoo
 from export.cli import command
 from tests import helpers
 from trainers import settings
-from trainers.loop.optimizers import SETS
-from trainers.methods.greedy import Greedy
-from trainers.methods.networks import architecture_of
 from trainers.settings import GreedySettings, greedy, optimizer
+from trainers.wiring.greedy import greedy_method
+from trainers.wiring.networks import architecture_of
+from trainers.wiring.optimizers import SETS
 from zoo.architecture import INITIALIZATIONS
 from zoo.layers.block import DOWNSAMPLINGS
 
@@ -79,8 +79,10 @@ def test_a_config_opens_with_its_own_command(path):
     ],
 )
 def test_unfinished_layers_keep_their_stages_when_more_are_asked_for(flags, sizes):
-    ground = zoo.Stack(zoo.layers.Preprocessing((8, 8), [0], [1]), class_names=["a", "b"])
-    stack, found = Greedy(GreedySettings(widths=4, max_layers=5, **flags)).extend(ground, range(3))
+    empty = zoo.Stack(zoo.layers.Preprocessing((8, 8), [0], [1]), class_names=["a", "b"])
+    stack, found = greedy_method(GreedySettings(widths=4, max_layers=5, **flags)).extend(
+        empty, range(3)
+    )
     assert found == sizes and stack.headed_layers == list(itertools.accumulate(sizes))
 
 

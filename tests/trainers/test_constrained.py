@@ -11,7 +11,6 @@ from tests import helpers
 from trainers import cdbn, constrained, generate, inpaint
 from trainers.data import sources
 from trainers.loop import fit
-from trainers.methods.constrained import Constrained
 from trainers.settings import (
     BeliefSettings,
     ConstrainedSettings,
@@ -19,6 +18,7 @@ from trainers.settings import (
     GreedySettings,
     InpaintSettings,
 )
+from trainers.wiring.constrained import constrained_method
 from zoo import constraints as sets
 from zoo.architecture import Architecture, LayerDesign
 from zoo.pruning import pruned
@@ -28,8 +28,8 @@ GAN = SMALL | {"widths": 4, "latent_size": 5, "scored_pictures": 4, "radius": 0.
 
 
 def untrained(**flags):
-    ground = zoo.Stack(zoo.layers.Preprocessing((32, 32), [0] * 3, [1] * 3), class_names=[""] * 10)
-    return Constrained(ConstrainedSettings(**flags)).extend(ground, range(0))[0]
+    empty = zoo.Stack(zoo.layers.Preprocessing((32, 32), [0] * 3, [1] * 3), class_names=[""] * 10)
+    return constrained_method(ConstrainedSettings(**flags)).extend(empty, range(0))[0]
 
 
 def test_resnet_32_has_its_depth_and_size():
@@ -77,9 +77,9 @@ def test_a_resnet_learns_within_a_path_bound(tiny_npz, tmp_path):
 @pytest.mark.parametrize("k", [1, 2])
 def test_a_pruned_stack_answers_as_if_those_filters_were_silent(head, k):
     designs = [LayerDesign(5, head=head), LayerDesign(3, "invertible")]
-    ground = zoo.Stack(zoo.layers.Preprocessing((6, 6), [0.5], [0.3]), class_names=list("abc"))
+    empty = zoo.Stack(zoo.layers.Preprocessing((6, 6), [0.5], [0.3]), class_names=list("abc"))
     stack, (images, _) = (
-        helpers.scramble(Architecture(designs, k).extend(ground, 0)),
+        helpers.scramble(Architecture(designs, k).extend(empty, 0)),
         helpers.bars(4),
     )
     small = pruned(stack, [1, 4])
@@ -96,7 +96,7 @@ def test_the_next_layer_and_the_export_have_only_the_filters_kept(tiny_npz, tmp_
         tiny_npz, tmp_path, prune_at=prune_at, validation_fraction=0.5, **flags
     )
     assert [tuple(block.kernel.shape[2:]) for block in stack.blocks] == [(1, 2), (2, 6)]
-    data = sources.open_data(GreedySettings(dataset=tiny_npz, validation_fraction=0.5))
+    data = sources.open_data(GreedySettings(dataset=tiny_npz, validation_fraction=0.5).data_spec())
     guesses = stack.predict(data.validation.reader.fetch(data.validation.rows), layer=1).argmax(1)
     row = helpers.metrics(tmp_path)["layers"][0]
     assert row["validation_accuracy"] == np.mean(guesses == data.validation.labels)

@@ -99,7 +99,7 @@ def test_a_run_resumes_on_another_number_of_devices(alone, tiny_npz, tmp_path, m
 
 def test_the_compiled_step_of_a_single_gpu(alone, tiny_npz, tmp_path, monkeypatch):
     create = Machine.create
-    monkeypatch.setattr(Machine, "create", lambda s: dataclasses.replace(create(s), xla=True))
+    monkeypatch.setattr(Machine, "create", lambda *a: dataclasses.replace(create(*a), xla=True))
     train_tiny(tiny_npz, tmp_path, **SGD)
     assert_same_run(tmp_path, alone)
 
@@ -144,7 +144,7 @@ def test_devices_with_their_own_layers_overlap_and_change_nothing(tiny_npz, tmp_
 
     def meeting_part(device, prefix, stages, xla):
         part, calls = make(device, prefix, stages, xla), []
-        devices.append(stages[0].trainable[0].value.device[-5:])
+        devices.append(stages[0].trainable_weights[0].value.device[-5:])
 
         def met(before):
             # The first device's second batch and the second's first must be under way at once.

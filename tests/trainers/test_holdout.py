@@ -31,7 +31,7 @@ def random_split(sizes, seed):
 
 
 def opened(dataset, **flags):
-    return sources.open_data(DataSettings(dataset=dataset, **flags))
+    return sources.open_data(DataSettings(dataset=dataset, **flags).data_spec())
 
 
 def scenes(count, seed=0):
@@ -158,7 +158,7 @@ def test_a_picture_in_two_classes_is_not_scored(tmp_path, capsys):
 
 def test_few_examples_of_a_large_folder_are_chosen_without_decoding_it_all(tmp_path):
     helpers.write_folder(tmp_path, 150)
-    source = sources.open_source(DataSettings(dataset=tmp_path, max_examples=9))
+    source = sources.open_source(DataSettings(dataset=tmp_path, max_examples=9).data_spec())
     data = opened(tmp_path, max_examples=9)
     assert len(source.train) < 50 and len(data.train) == 9 and set(data.test.labels) == {0, 1, 2}
 

@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from export.cli import processor
 from tests import helpers
 from trainers.loop import machine, nvidia
-from trainers.loop.machine import Machine
 from trainers.settings import GreedySettings
+from trainers.wiring.run import machine_of
 from zoo import InputError
 
 V100, A100 = (
@@ -76,7 +76,7 @@ def test_the_default_precision_is_one_that_onednn_may_use(
 ):
     (host / "cpuinfo").write_text(f"flags : {features}")
     os.environ |= environment
-    assert Machine.create(GreedySettings()).precision == precision
+    assert machine_of(GreedySettings()).precision == precision
     assert not capsys.readouterr().err
 
 
@@ -102,12 +102,12 @@ def test_a_gpu_that_cannot_be_used_is_named_with_the_cause(
     monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
     # TensorFlow reads the variable as it first lists its devices, which it has done by now.
     os.environ |= {"CUDA_VISIBLE_DEVICES": visible} if visible else {}
-    Machine.create(GreedySettings())
+    machine_of(GreedySettings())
     assert cause in capsys.readouterr().err
     with pytest.raises(InputError, match=f"--replicas=2.*{cause}"):
-        Machine.create(GreedySettings(replicas=2))
+        machine_of(GreedySettings(replicas=2))
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    assert Machine.create(GreedySettings(replicas=2)).replicas == 2
+    assert machine_of(GreedySettings(replicas=2)).replicas == 2
     assert not capsys.readouterr().err
 
 
@@ -123,14 +123,14 @@ def test_a_gpu_that_cannot_be_used_is_named_with_the_cause(
 def test_gpus_are_checked_before_any_worker_is_waited_for(flags, cudnn, cause, monkeypatch):
     plug_in(monkeypatch, A100, V100, cudnn=cudnn)
     with pytest.raises(InputError, match=cause):
-        Machine.create(GreedySettings(**flags))
+        machine_of(GreedySettings(**flags))
     tf.distribute.MultiWorkerMirroredStrategy.assert_not_called()
 
 
 @pytest.mark.parametrize(("replicas", "precision"), [(1, "bfloat16"), (2, "float16")])
 def test_workers_use_nccl_and_the_precision_of_the_gpus_in_use(replicas, precision, monkeypatch):
     plug_in(monkeypatch, A100, V100)
-    assert Machine.create(GreedySettings(replicas=replicas)).precision == precision
+    assert machine_of(GreedySettings(replicas=replicas)).precision == precision
     options = tf.distribute.MultiWorkerMirroredStrategy.call_args.kwargs["communication_options"]
     assert options.implementation.name == "NCCL"
 

@@ -10,14 +10,14 @@ import zoo
 from export.cli import command
 from tests import helpers
 from trainers import greedy
-from trainers.loop import growth
-from trainers.loop.machine import Machine
-from trainers.loop.optimizers import with_defaults
-from trainers.loop.trainee import Plan
+from trainers.listeners.bounds import bounds_of
+from trainers.loop.plan import Plan
 from trainers.loop.working_copy import WorkingCopy
-from trainers.methods.constrained import Constrained
-from trainers.methods.greedy import Greedy
 from trainers.settings import BeliefSettings, ConstrainedSettings, GreedySettings, InpaintSettings
+from trainers.wiring import run as wiring
+from trainers.wiring.constrained import constrained_method
+from trainers.wiring.greedy import greedy_method
+from trainers.wiring.optimizers import with_defaults
 from zoo import constraints as sets
 
 FIXTURES = helpers.ROOT / "tests/fixtures/format_1"
@@ -27,15 +27,15 @@ TWO_LAYERS = {"widths": "3,3", "k": 1, "precision": "float32", "initialization":
 
 
 @pytest.fixture(autouse=True)
-def _no_exports(monkeypatch):
-    monkeypatch.setattr(growth.publish, "publish_layer", lambda *_: None)
-    monkeypatch.setattr(growth._Growth, "finish", lambda _: None)
+def _no_listeners(monkeypatch):
+    monkeypatch.setattr(wiring, "standard_listeners", lambda *_: [])
 
 
-def working_copy(method, plan):
-    ground = zoo.Stack(zoo.layers.Preprocessing((9, 9), [0], [1]), class_names=list("abc"))
-    stack, sizes = method.extend(ground, range(method.next_stop(0)))
-    return WorkingCopy(Machine.create(method.settings), method, stack, sizes, plan)
+def working_copy(make_method, settings, plan):
+    empty = zoo.Stack(zoo.layers.Preprocessing((9, 9), [0], [1]), class_names=list("abc"))
+    method = make_method(settings)
+    stack, sizes = method.extend(empty, range(method.next_stop(0)))
+    return WorkingCopy(wiring.machine_of(settings), method, stack, sizes, plan)
 
 
 def step(copy):
@@ -61,10 +61,10 @@ def test_layers_that_train_together_keep_their_own_bounds(together, head_optimiz
     flags = {"optimizer": "frank_wolfe", "constraint": "nuclear,l1", "radius": "0.5,0.7"}
     flags |= {"learning_rate": "0.1,0.2", "head_optimizer": head_optimizer}
     copy = working_copy(
-        Greedy(GreedySettings(**TWO_LAYERS | flags | together)), Plan(9, 9, 12, False)
+        greedy_method, GreedySettings(**TWO_LAYERS | flags | together), Plan(9, 9, 12, False)
     )
     step(copy)
-    bounds = {name: x for stage in copy.stages for name, x in stage.bounds()["bounds"].items()}
+    bounds = {name: x for stage in copy.stages for name, x in bounds_of(stage)["bounds"].items()}
     for block, ball in zip(
         copy.stack.blocks, (sets.NuclearBall(0.5), sets.L1Ball(0.7)), strict=True
     ):
@@ -76,7 +76,7 @@ def test_layers_that_train_together_keep_their_own_bounds(together, head_optimiz
 def test_layers_that_train_together_keep_their_own_rates_and_steps(together):
     flags = {"optimizer": "adam", "learning_rate": "0.01,0.001", "rate_drops": 5}
     plan = Plan(2, 1, 12, False, layer_steps=(1, 2))
-    copy = working_copy(Greedy(GreedySettings(**TWO_LAYERS | flags | together)), plan)
+    copy = working_copy(greedy_method, GreedySettings(**TWO_LAYERS | flags | together), plan)
     # Adam's first step moves each weight by its rate.
     assert kernel_changes(copy) == pytest.approx([0.01, 0.001], rel=0.01)
     assert kernel_changes(copy) == pytest.approx([0, 0.001], rel=0.01)
@@ -94,11 +94,11 @@ def test_a_run_gives_each_layer_its_own_epochs(tiny_npz, tmp_path):
 
 def test_a_drop_clears_the_momentum_of_the_heads_optimizer():
     flags = {"optimizer": "sgd", "head_optimizer": "sgd", "rate_drops": 1}
-    copy = working_copy(Greedy(GreedySettings(**TWO_LAYERS | flags)), Plan(2, 1, 12, False))
+    copy = working_copy(greedy_method, GreedySettings(**TWO_LAYERS | flags), Plan(2, 1, 12, False))
     step(copy)
     (stage,) = copy.stages
-    momentums = [each for name, each in stage.variables().items() if name.endswith("momentum")]
-    assert len(momentums) > len(stage.trainable) and all(map(np.any, momentums))
+    momentums = [each for name, each in stage.named_variables() if name.endswith("momentum")]
+    assert len(momentums) > len(stage.groups[0].weights) and all(map(np.any, momentums))
     stage.start_epoch(1)
     assert not any(map(np.any, momentums))
 
@@ -106,16 +106,20 @@ def test_a_drop_clears_the_momentum_of_the_heads_optimizer():
 @pytest.mark.parametrize(
     ("method", "kind", "flags"),
     [
-        (Greedy, GreedySettings, {"optimizer": "path_sgd", "widths": 8}),
-        (Greedy, GreedySettings, {"optimizer": "path_cg", "widths": 8}),
-        (Constrained, ConstrainedSettings, {"optimizer": "frank_wolfe", "widths": 16}),
-        (Constrained, ConstrainedSettings, {"optimizer": "sgd", "widths": 8, "units": 3}),
-        (Constrained, ConstrainedSettings, {"optimizer": "orthogonal", "widths": 4, "units": 15}),
+        (greedy_method, GreedySettings, {"optimizer": "path_sgd", "widths": 8}),
+        (greedy_method, GreedySettings, {"optimizer": "path_cg", "widths": 8}),
+        (constrained_method, ConstrainedSettings, {"optimizer": "frank_wolfe", "widths": 16}),
+        (constrained_method, ConstrainedSettings, {"optimizer": "sgd", "widths": 8, "units": 3}),
+        (
+            constrained_method,
+            ConstrainedSettings,
+            {"optimizer": "orthogonal", "widths": 4, "units": 15},
+        ),
     ],
 )
 def test_the_defaults_learn_without_batch_norm(method, kind, flags):
     settings = kind(batch_norm=False, precision="float32", label_smoothing=0, **flags)
-    copy = working_copy(method(settings), Plan(80, 80, 12, False))
+    copy = working_copy(method, settings, Plan(80, 80, 12, False))
     traced = tf.function(lambda: step(copy), autograph=False)
     losses = [float(traced()) for _ in range(80)]
     assert max(losses) < 3 * losses[0] and losses[-1] < 0.5
@@ -174,16 +178,22 @@ def test_such_a_flag_stops_a_new_run(tiny_npz, tmp_path):
         helpers.train_tiny(tiny_npz, tmp_path, prune_at=0.5)
 
 
-def resumed(name, tmp_path):
+def resumed(name, tmp_path, *more):
     run = shutil.copytree(FIXTURES / "optimizers" / name, tmp_path / name)
     flags = f"--flagfile={run}/flags.cfg", f"--dataset={FIXTURES}/data.npz", f"--run_dir={run}"
-    return greedy.train(command.parse(GreedySettings, flags))
+    return greedy.train(command.parse(GreedySettings, [*flags, *more]))
 
 
 @pytest.mark.parametrize("name", ["end_to_end", "default_rate"])
 def test_a_run_of_format_1_keeps_its_steps_and_its_idle_flags(name, tmp_path):
     expected = np.load(FIXTURES / "optimizers/expected.npz")[name]
     np.testing.assert_allclose(resumed(name, tmp_path).blocks[0].kernel, expected, atol=1e-4)
+
+
+def test_a_run_of_format_1_keeps_its_classic_steps_when_no_rate_is_given(tmp_path, monkeypatch):
+    monkeypatch.setattr(wiring, "grow", lambda setup, method, listeners: method.optimization)
+    optimization = resumed("default_rate", tmp_path, "--learning_rate=auto")
+    assert optimization.rates.peaks == (0.1,) and optimization.clip_norm is None
 
 
 def test_a_decoupled_run_of_format_1_ends_within_the_bounds_that_it_asked_for(tmp_path):

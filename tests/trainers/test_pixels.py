@@ -12,8 +12,10 @@ from export.session import served
 from tests import helpers
 from trainers.data import sources
 from trainers.data.survey import Survey
-from trainers.loop import run_data
+from trainers.loop import setup
+from trainers.loop.run_directory import RunDirectory
 from trainers.settings import GreedySettings
+from trainers.wiring.greedy import greedy_method
 from zoo.pictures.reading import read_picture
 from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
@@ -36,8 +38,10 @@ def view_of(dataset, base=None, **flags):
     settings = GreedySettings(dataset=dataset, **flags)
     below = base and zoo.Stack(zoo.layers.Preprocessing.of(base, [0], [1]))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run_data, "Survey", functools.partial(Survey, count=20))
-        return run_data.by_content(settings, below, dataset, check=str).view
+        patch.setattr(setup, "Survey", functools.partial(Survey, count=20))
+        method, run = greedy_method(settings), RunDirectory(dataset, writer=False)
+        choices = settings.data_spec(), settings.framing(), settings.random_crop
+        return setup.prepare_data(method, run, below, *choices).view
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,7 @@ def test_dim_16_bit_files_score_the_same_everywhere_and_8_bit_ones_are_refused(t
 @pytest.mark.parametrize("dtype", ["uint16", ">u2", "int32"])
 def test_a_grey_array_of_12_bits_has_the_levels_of_its_8_bit_copy(dtype, tmp_path):
     np.savez(tmp_path / "a.npz", x_train=(X[..., 0].astype(int) * 16).astype(dtype), y_train=Y)
-    train = sources.open_data(GreedySettings(dataset=tmp_path / "a.npz")).train
+    train = sources.open_data(GreedySettings(dataset=tmp_path / "a.npz").data_spec()).train
     np.testing.assert_array_equal(train.reader.fetch(train.rows), X[train.rows])
 
 

@@ -46,7 +46,7 @@ def assert_ends_unbroken(folder, unbroken):
     ("where", "steps_left"),
     [
         (("numpy.lib.format", "write_array", 60), 18),
-        (("trainers.loop.growth:_Growth", "_predict", 1), 10),
+        (("trainers.listeners.scoring:Scoring", "_predict", 1), 10),
         (("export.publish", "_verify", 2), 0),
         (("export.models_config", "write_models_config", 1), 10),
         (("trainers.loop.run_directory:RunDirectory", "drop_checkpoint", 1), 10),
@@ -98,8 +98,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(unbroken, tiny_npz, tmp_path, mon
 
 def test_a_nan_stops_the_run_before_it_is_saved(unbroken, tiny_npz, tmp_path, monkeypatch):
     def poison(stage, epoch):
-        if epoch == 1 and stage.layers[0].name == "block_2":
-            stage.trainable[0].assign(stage.trainable[0] * np.nan)
+        if epoch == 1 and stage.blocks[0].name == "block_2":
+            stage.trainable_weights[0].assign(stage.trainable_weights[0] * np.nan)
 
     with monkeypatch.context() as patch, pytest.raises(zoo.InputError, match=r"Layer 2.*NaN"):
         patch.setattr(SupervisedStage, "start_epoch", poison)

@@ -9,9 +9,9 @@ import zoo
 from tests import helpers
 from tests.helpers import metrics, train_tiny
 from trainers.data import sources
-from trainers.loop.run_directory import path_for
 from trainers.probe import probe
 from trainers.settings import GreedySettings, ProbeSettings
+from trainers.wiring.stored import path_for
 
 pytestmark = pytest.mark.usefixtures("unexported")
 

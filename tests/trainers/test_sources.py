@@ -16,7 +16,9 @@ X, Y = helpers.bars(41)
 
 
 def opened(dataset, **flags):
-    return open_data(DataSettings(dataset=dataset, **{"validation_fraction": 0} | flags))
+    return open_data(
+        DataSettings(dataset=dataset, **{"validation_fraction": 0} | flags).data_spec()
+    )
 
 
 def test_the_sample_is_balanced_and_named():
@@ -223,7 +225,7 @@ def test_no_link_gives_a_picture_a_second_class(tmp_path, capsys):
     }
     for link, target in links.items():
         (root / link).symlink_to(target)
-    data = open_source(DataSettings(dataset=root))
+    data = open_source(DataSettings(dataset=root).data_spec())
     assert data.class_names == ["cat", "dog"]
     assert np.bincount(data.train.labels).tolist() == [7, 12]
     assert "through a link" in capsys.readouterr().out
@@ -238,7 +240,7 @@ def test_other_files_are_counted_and_our_own_are_never_data(tmp_path, capsys):
     for name in (*older.split(), "a/0.png.completed.png", "a/notes.txt", "b/boxes.xml"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(picture)
-    data = open_source(DataSettings(dataset=tmp_path))
+    data = open_source(DataSettings(dataset=tmp_path).data_spec())
     assert (data.class_names, len(data.train)) == (["a", "b", "c"], 18)
     assert "Left out 2 files of a kind that is no picture" in capsys.readouterr().out
 

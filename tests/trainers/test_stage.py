@@ -1,6 +1,5 @@
 import itertools
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,10 +8,11 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.metrics import top_k_accuracy_score
 
-from trainers.loop.trainee import Plan
+from trainers.loop.plan import Plan
 from trainers.loop.working_copy import balanced
-from trainers.methods.supervised import SupervisedStage
+from trainers.methods.supervised import SupervisedStage, cross_entropy
 from trainers.settings import GreedySettings
+from trainers.wiring.optimizers import optimization_of
 from zoo.layers import AuxiliaryHead
 from zoo.scoring import accuracy
 
@@ -23,14 +23,16 @@ LABELS = np.array([0, 2, 1, 2], "int32")
 def linear_stage(plan, policy="float32", **flags):
     head = AuxiliaryHead(3, grid=1, dtype=policy)
     head.build(INPUTS.shape)
-    return SupervisedStage([], head, plan, GreedySettings(optimizer="sgd", **flags))
+    settings = GreedySettings(optimizer="sgd", **flags)
+    group = optimization_of(settings).group([], head, plan)
+    return SupervisedStage([], head, cross_entropy(settings.label_smoothing), [group], plan)
 
 
 def test_the_papers_sgd_against_numpy():
     flags = {"weight_decay": 0.3, "rate_drops": 1, "rate_drop_factor": 0.2, "label_smoothing": 0.1}
     stage = linear_stage(Plan(4, 2, 4, False), **flags)
     x = np.c_[INPUTS.reshape(4, 5), np.ones(4)]
-    weights = np.vstack(stage.layers[0].get_weights()).astype(float)
+    weights = np.vstack(stage.head.get_weights()).astype(float)
     targets = 0.9 * np.eye(3)[LABELS] + 0.1 / 3
     for epoch, rate in enumerate([0.1, 0.02]):
         stage.start_epoch(epoch)
@@ -41,7 +43,7 @@ def test_the_papers_sgd_against_numpy():
                 0.9 * velocity + x.T @ (softmax(x @ weights, 1) - targets) / 4 + 0.3 * weights
             )
             weights -= rate * velocity
-    np.testing.assert_allclose(np.vstack(stage.layers[0].get_weights()), weights, atol=1e-6)
+    np.testing.assert_allclose(np.vstack(stage.head.get_weights()), weights, atol=1e-6)
 
 
 @pytest.mark.parametrize("overflowing", [0, 1])
@@ -51,14 +53,14 @@ def test_one_replicas_overflow_skips_the_step_on_all(overflowing):
     )
     with strategy.scope():
         stage = linear_stage(Plan(4, 4, 8, True), "mixed_float16")
-    before = stage.layers[0].get_weights()
+    before = stage.head.get_weights()
     inputs = strategy.experimental_distribute_values_from_function(
         lambda replica: INPUTS * (1000 if replica.replica_id_in_sync_group == overflowing else 0.01)
     )
     tf.function(lambda: strategy.run(stage.step, (inputs, LABELS)))()
-    np.testing.assert_equal(stage.layers[0].get_weights(), before)
-    assert isinstance(stage.optimizer, keras.optimizers.LossScaleOptimizer)
-    assert stage.optimizer.dynamic_scale.numpy() == 2**14
+    np.testing.assert_equal(stage.head.get_weights(), before)
+    assert dict(stage.named_variables())[f"loss_scale/{stage.head.name}/dynamic_scale"] == 2**14
+    assert stage.groups[0].scale_loss(1.0) == 2**14
 
 
 @given(st.integers(0, 99), st.integers(1, 5))

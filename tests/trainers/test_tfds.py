@@ -44,7 +44,9 @@ class LayerwiseBars(tfds.core.GeneratorBasedBuilder):
 
 
 def test_a_builders_records_keep_their_labels(tmp_path):
-    settings = DataSettings(dataset="layerwise_bars", data_dir=tmp_path, validation_fraction=0)
+    settings = DataSettings(
+        dataset="layerwise_bars", data_dir=tmp_path, validation_fraction=0
+    ).data_spec()
     open_data(settings)
     data = open_data(settings)  # Prepared and indexed by now.
     assert data.class_names == ["top", "middle", "bottom"]
@@ -70,7 +72,7 @@ class LayerwiseFaces(LayerwiseBars):
 
 
 def test_a_set_without_classes_serves_a_trainer_that_needs_none(tmp_path):
-    data = open_data(InpaintSettings(dataset="layerwise_faces", data_dir=tmp_path))
+    data = open_data(InpaintSettings(dataset="layerwise_faces", data_dir=tmp_path).data_spec())
     assert [len(split) for split in data.splits().values()] == [12, 5, 3]
     assert decode(data.test.reader.items(data.test.rows)[0]).shape == (20, 20, 3)
 
@@ -121,7 +123,7 @@ def test_imagenet_trains_from_its_two_tars(tmp_path):
 
 def test_missing_imagenet_says_which_files_go_where(tmp_path):
     with pytest.raises(InputError) as error:
-        open_data(DataSettings(dataset="imagenet2012", data_dir=tmp_path))
+        open_data(DataSettings(dataset="imagenet2012", data_dir=tmp_path).data_spec())
     for part in (
         "ILSVRC2012_img_train.tar",
         "ILSVRC2012_img_val.tar",
@@ -133,7 +135,7 @@ def test_missing_imagenet_says_which_files_go_where(tmp_path):
 
 def test_a_misspelt_name_gets_a_suggestion(tmp_path):
     with pytest.raises(InputError, match=r"Did you mean fashion_mnist\?"):
-        open_data(DataSettings(dataset="fashionmnist", data_dir=tmp_path))
+        open_data(DataSettings(dataset="fashionmnist", data_dir=tmp_path).data_spec())
 
 
 def test_imagenet_is_not_prepared_on_a_disk_that_is_too_small(tmp_path, monkeypatch):
@@ -141,4 +143,6 @@ def test_imagenet_is_not_prepared_on_a_disk_that_is_too_small(tmp_path, monkeypa
         (tmp_path / f"ILSVRC2012_img_{name}.tar").write_bytes(bytes(100))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=150))
     with pytest.raises(InputError, match="another --data_dir"):
-        open_data(DataSettings(dataset="imagenet2012", data_dir=tmp_path, manual_dir=tmp_path))
+        open_data(
+            DataSettings(dataset="imagenet2012", data_dir=tmp_path, manual_dir=tmp_path).data_spec()
+        )

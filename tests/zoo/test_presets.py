@@ -4,8 +4,8 @@ import pytest
 import zoo
 from export import publish
 from tests import helpers
+from trainers.data.options import DataSpec
 from trainers.data.sources import open_data
-from trainers.settings import DataSettings
 
 TRAINED = helpers.ROOT / "zoo/trained"
 SAMPLE = np.load(helpers.ROOT / "trainers/data/sample/fashion_mnist.npz")
@@ -35,7 +35,7 @@ def test_the_fashion_preset_knows_the_sample():
 
 
 def test_a_preset_knows_the_pictures_that_it_trained_on():
-    data = open_data(DataSettings(validation_fraction=0))
+    data = open_data(DataSpec(validation_fraction=0))
     seen = zoo.load("fashion_mnist_greedy").trained_on
     assert np.isin(data.train.contents, seen).all() and not np.isin(data.test.contents, seen).any()
     assert all(len(zoo.load(name).trained_on) for name in zoo.presets())

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from trainers.data import augment, crops
+from trainers.data.options import Augmentation
 from trainers.data.readers import Reader
 from trainers.data.splits import Split
-from trainers.settings.common import PictureSettings
 from zoo.pictures.view import View
 from zoo.types import Tensor
 
@@ -24,6 +24,7 @@ PICTURES_AT_ONCE = 8 * (os.cpu_count() or 1)
 BATCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 # A call from tf.data into Python costs as much as a small step, so each plans many.
 _ROWS_AT_ONCE = 2048
+_MEASURED_BATCHES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +36,7 @@ class TrainingBatches:
 
     split: Split
     view: View
-    settings: PictureSettings
+    augmentation: Augmentation
     size: int
     seed: int
     first_epoch: int = 0
@@ -55,13 +56,15 @@ class TrainingBatches:
 
         parts = tuple(tf.TensorSpec((None, *part.shape), part.dtype) for part in example)
         plan = tf.data.Dataset.from_generator(chunks, output_signature=parts).unbatch()
-        return bounded((self._cropped if self.settings.random_crop else self._shifted)(plan, count))
+        return bounded(
+            (self._cropped if self.augmentation.random_crop else self._shifted)(plan, count)
+        )
 
     def _shifted(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
         def move(images: Tensor, labels: Tensor, flips: Tensor, noise: Tensor) -> Tensor:
-            if self.settings.shift:
-                images = augment.shift(images, noise, self.settings.shift)
-            if self.settings.flip:
+            if self.augmentation.shift:
+                images = augment.shift(images, noise, self.augmentation.shift)
+            if self.augmentation.flip:
                 images = augment.mirror(images, flips)
             return tf.ensure_shape(images, (count, *self.view.shape)), labels
 
@@ -90,10 +93,10 @@ class TrainingBatches:
             if order is None or not batch:
                 order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(split))
             chosen = order.take(batch * self.size + np.arange(self.size), mode="wrap")[share]
-            flips = ((flipped_first[chosen] + epoch) % 2 == 1) & self.settings.flip
+            flips = ((flipped_first[chosen] + epoch) % 2 == 1) & self.augmentation.flip
             head = split.rows[chosen], split.labels[chosen], flips
             rng = np.random.default_rng([self.seed, 2, epoch, batch])
-            if self.settings.random_crop:
+            if self.augmentation.random_crop:
                 assert split.descriptions is not None, "Crops need `decoding.decoded` pictures."
                 described = split.descriptions[chosen]
                 noise = rng.random((self.size, crops.NOISE))[share]
@@ -116,6 +119,21 @@ def views_of(split: Split, view: View, positions: np.ndarray) -> np.ndarray:
     """The views of a few of a split's pictures, in this order."""
     few = Split(split.reader, split.rows[positions], split.labels[positions])
     return next(iter(evaluation_batches(few, view, len(few))))[0].numpy()
+
+
+def channel_moments(split: Split, view: View, random_crop: bool) -> tuple[list[float], list[float]]:
+    """Return the mean and deviation of each channel, over a fixed sample of a split's pictures."""
+    plain = Augmentation(random_crop=random_crop)
+    batches = TrainingBatches(split, view, plain, min(32, len(split)), seed=0)
+    steps = range(min(_MEASURED_BATCHES, batches.per_epoch))
+    totals = np.zeros((2, view.channels))
+    for images, _ in batches.dataset(steps).as_numpy_iterator():
+        pixels = images.reshape(-1, view.channels).T / 255
+        totals += pixels.mean(1), np.square(pixels).mean(1)
+    mean, square = totals / len(steps)
+    std = np.sqrt(np.maximum(square - mean**2, 1e-4))
+    # Rounded, so that they do not depend on how a processor adds.
+    return mean.round(4).tolist(), std.round(4).tolist()
 
 
 def _items(plan: tf.data.Dataset, reader: Reader) -> tf.data.Dataset:

@@ -11,7 +11,6 @@ from export.cli import console
 from trainers.data import roles
 from trainers.data.readers import Files
 from trainers.data.splits import Data, Split, composed
-from trainers.settings import DataSettings
 from zoo import InputError
 from zoo.phrases import some
 from zoo.pictures.listing import Walk
@@ -23,14 +22,15 @@ _MOST_SPLITS = 3
 _NUMBERED_PART = re.compile(r"(fold|split|part|batch|shard)[ _-]?\d+", re.IGNORECASE)
 
 
-def read_folder(root: Path, settings: DataSettings) -> Data:
+def read_folder(root: Path, needs_labels: bool, classes_named: bool) -> Data:
     """Read ROOT/CLASS/..., ROOT/SPLIT/CLASS/... or ROOT/CLASS/SPLIT/....
 
     Where labels are not needed, pictures outside class folders make the whole set unlabelled.
+    A layout whose classes are in doubt is refused, unless the user has named them.
     """
     walk = Walk()
     folders = _split_folders(walk, root)
-    if not settings.needs_labels and walk.contents(folders["train"])[1]:
+    if not needs_labels and walk.contents(folders["train"])[1]:
         found = {"train": {"unlabelled": list(walk.find(folders["train"]))}}
     elif folders == {"train": root}:
         found = _splits_within_classes(walk, root) or {"train": _classes(walk, root)}
@@ -45,8 +45,8 @@ def read_folder(root: Path, settings: DataSettings) -> Data:
             f"{folders['train']} has no sub-folders with pictures. Put each class's pictures "
             "in a folder named after it."
         )
-    undivided = folders == {"train": root} and len(found) == 1 and not settings.classes
-    if settings.needs_labels and (undivided or len(found["train"]) == 1):
+    undivided = folders == {"train": root} and len(found) == 1 and not classes_named
+    if needs_labels and (undivided or len(found["train"]) == 1):
         _refuse_other_layouts(walk, folders["train"])
     return Data.of(*numbered(found, root))
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from trainers.data import folder, holdout, npz, sources
+from trainers.data.options import DataSpec
 from trainers.data.readers import Arrays, Files
 from trainers.data.splits import Data, Split, digest
-from trainers.settings import DataSettings
 from zoo import InputError
 from zoo.pictures.listing import own_output
 
@@ -29,25 +29,25 @@ _SPLITS = {
 _KEYS = ("x_train", "y_train", "x_test", "y_test", "class_names")
 
 
-def open_data(settings: DataSettings, before: float = math.inf) -> Data:
+def open_data(spec: DataSpec, before: float = math.inf) -> Data:
     """The divided data, with the identity that format 1 gave it. Nothing is decoded yet.
 
     Files that have arrived or changed since the time `before` are left out.
     """
-    data = _read(settings, before).only(settings.classes)
+    data = _read(spec, before).only(spec.classes)
     train, validation, test = data.train, data.validation, data.test
     if test is None:
         validation, test = None, validation
     if test is None and len(np.unique(train.labels)) > 1:
         count = min(max(1, round(holdout.TEST_SHARE * len(train))), holdout.MOST_TESTED)
         train, test = _held_out(train, count, seed=0)
-    if not settings.validation_fraction:
+    if not spec.validation_fraction:
         validation = None
     elif validation is None:
-        count = max(1, round(settings.validation_fraction * len(train)))
-        train, validation = _held_out(train, count, settings.seed)
+        count = max(1, round(spec.validation_fraction * len(train)))
+        train, validation = _held_out(train, count, spec.seed)
     splits = {"train": train, "validation": validation, "test": test}
-    data = data.with_splits(splits).limited(settings.max_examples, settings.seed)
+    data = data.with_splits(splits).limited(spec.max_examples, spec.seed)
     return data.with_splits({name: _readable(split) for name, split in data.splits().items()})
 
 
@@ -63,17 +63,17 @@ def _held_out(split: Split, count: int, seed: int) -> tuple[Split, Split]:
     return split.divide(max(len(split) - count, len(np.unique(split.labels))), seed)
 
 
-def _read(settings: DataSettings, before: float) -> Data:
-    path = sources.SAMPLE if settings.dataset == "sample" else Path(settings.dataset).absolute()
+def _read(spec: DataSpec, before: float) -> Data:
+    path = sources.SAMPLE if spec.dataset == "sample" else Path(spec.dataset).absolute()
     if path.is_dir():
-        return _Listing(before).read(path, settings.needs_labels)
+        return _Listing(before).read(path, spec.needs_labels)
     if path.is_file():
-        return _arrays(path, settings.needs_labels)
-    if Path(settings.dataset).is_absolute():
-        raise InputError(f"--dataset={settings.dataset} does not exist. Check the path.")
+        return _arrays(path, spec.needs_labels)
+    if Path(spec.dataset).is_absolute():
+        raise InputError(f"--dataset={spec.dataset} does not exist. Check the path.")
     from trainers.data.tfds import read_tfds
 
-    return read_tfds(settings, only=_SPLITS)
+    return read_tfds(spec, only=_SPLITS)
 
 
 def _arrays(path: Path, needs_labels: bool) -> Data:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from export.cli import console
+from trainers.data.options import Framing
 from trainers.data.survey import Survey
-from trainers.settings.common import PictureSettings
 from zoo.pictures.view import View
 
 _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 96, 64
@@ -14,25 +14,25 @@ _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 96, 64
 _TOLERATED_LOSS, _TOLERATED_PICTURES = 0.34, 0.02
 
 
-def view_for(settings: PictureSettings, survey: Survey, base: View | None) -> View:
-    """The view that the flags ask for. What they leave open comes from the base, or the data."""
+def view_for(framing: Framing, survey: Survey, base: View | None, random_crop: bool) -> View:
+    """Return the view that `framing` asks for. The base or the data decides what it leaves open."""
     sizes = np.array(survey.shapes)[:, :2]
-    height, width = settings.image_size or (base.shape[:2] if base else _default_size(sizes))
+    height, width = framing.image_size or (base.shape[:2] if base else _default_size(sizes))
     ratios = sizes[:, 1] / sizes[:, 0] * height / width
     cut = np.mean(np.minimum(ratios, 1 / ratios) < 1 - _TOLERATED_LOSS)
-    stretch = settings.fit == "stretch"
-    if not settings.fit and not settings.random_crop:
-        needed = cut > _TOLERATED_PICTURES and not settings.image_size
+    stretch = framing.fit == "stretch"
+    if not framing.fit and not random_crop:
+        needed = cut > _TOLERATED_PICTURES and not framing.image_size
         stretch = bool(needed or (base and base.stretch))
-    if not settings.image_size and (sizes != (height, width)).any():
+    if not framing.image_size and (sizes != (height, width)).any():
         how = "stretched" if stretch else "resized"
         console.say(f"Pictures are {how} to {height} x {width}; --image_size changes that.")
-    if cut > _TOLERATED_PICTURES and not (stretch or settings.fit or settings.random_crop):
+    if cut > _TOLERATED_PICTURES and not (stretch or framing.fit or random_crop):
         console.say(
             f"Cropping to {height} x {width} cuts over a third off {cut:.0%} of the pictures. "
             "--fit=stretch keeps them whole."
         )
-    crop_fraction = settings.crop_fraction or (base.crop_fraction if base else 1.0)
+    crop_fraction = framing.crop_fraction or (base.crop_fraction if base else 1.0)
     channels = base.channels if base else survey.channels
     scale = survey.scale(base.scale if base else None)
     return View(height, width, channels, crop_fraction, stretch, scale)

@@ -9,8 +9,8 @@ import dataclasses
 import numpy as np
 
 from export.cli import console
+from trainers.data.options import DataSpec
 from trainers.data.splits import Data, Split, digest, ranks
-from trainers.settings import DataSettings
 from zoo import InputError
 from zoo.phrases import some
 
@@ -18,7 +18,7 @@ TEST_SHARE, MOST_TESTED = 0.2, 10_000
 NOTHING = np.empty(0, np.int64)
 
 
-def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> Data:
+def divided(data: Data, spec: DataSpec, seen: np.ndarray = NOTHING) -> Data:
     """Keep decoded splits apart, hold out those that are missing, and apply `--max_examples`.
 
     `seen` has the fingerprints of the pictures that a base or a probed model has trained on.
@@ -31,7 +31,7 @@ def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> D
     train, validation, test = data.train, data.validation, data.test
     if test is None:
         validation, test = None, validation
-    if not settings.validation_fraction:
+    if not spec.validation_fraction:
         validation = None
     if test:
         train, test = _separated(train, test, "test", seen)
@@ -43,17 +43,15 @@ def divided(data: Data, settings: DataSettings, seen: np.ndarray = NOTHING) -> D
     # Where copies disagree about the class, neither label can be scored.
     barred = np.union1d(seen, _disputed(train, data.class_names))
     if len(np.unique(train.labels)) > 1:
-        train, test = _every_class_tested(train, test, barred, settings, data.class_names)
-    if settings.needs_labels and not test and not np.isin(train.identities, seen).any():
-        raise InputError(
-            f"{settings.dataset} has one distinct picture a class, so none to test on."
-        )
-    if settings.validation_fraction and not validation:
-        chosen = _validation_side(train, settings.validation_fraction, settings.seed, barred)
+        train, test = _every_class_tested(train, test, barred, spec.dataset, data.class_names)
+    if spec.needs_labels and not test and not np.isin(train.identities, seen).any():
+        raise InputError(f"{spec.dataset} has one distinct picture a class, so none to test on.")
+    if spec.validation_fraction and not validation:
+        chosen = _validation_side(train, spec.validation_fraction, spec.seed, barred)
         train, validation = train.take(~chosen), train.take(chosen)
     named = {"train": train, "validation": validation, "test": test}
-    data = data.with_splits(named).limited(settings.max_examples, settings.seed)
-    if settings.needs_labels and (left := len(np.setdiff1d(train.labels, data.train.labels))):
+    data = data.with_splits(named).limited(spec.max_examples, spec.seed)
+    if spec.needs_labels and (left := len(np.setdiff1d(train.labels, data.train.labels))):
         console.warn(f"--max_examples leaves {left:,} classes without a training picture.")
     return data
 
@@ -134,7 +132,7 @@ def _disputed(split: Split, class_names: list[str]) -> np.ndarray:
 
 
 def _every_class_tested(
-    train: Split, test: Split | None, barred: np.ndarray, settings: DataSettings, names: list[str]
+    train: Split, test: Split | None, barred: np.ndarray, dataset: str, names: list[str]
 ) -> tuple[Split, Split | None]:
     """Hold out training pictures of the classes that the test split lacks."""
     most = min(len(test), MOST_TESTED) if test else MOST_TESTED
@@ -145,7 +143,7 @@ def _every_class_tested(
     if not more:
         return train, test
     if not test:
-        console.say(f"{settings.dataset} has no test split: holding out {len(more):,} pictures.")
+        console.say(f"{dataset} has no test split: holding out {len(more):,} pictures.")
         return train.take(~chosen), more
     test, more = test.stored(), more.stored()
     if not (reader := test.reader.joined(test.rows, more.reader, more.rows)):

@@ -10,9 +10,9 @@ import numpy as np
 from trainers.data import decoding, holdout
 from trainers.data.folder import read_folder
 from trainers.data.npz import read_npz
+from trainers.data.options import DataSpec
 from trainers.data.splits import Data
 from trainers.data.survey import Survey
-from trainers.settings import DataSettings
 from zoo import InputError
 from zoo.pictures.listing import Walk
 
@@ -30,54 +30,54 @@ def default_folder(purpose: str, dataset: str) -> Path:
     return Path("runs", re.sub(r"[^\w.-]+", "_", f"{purpose}-{name}"))
 
 
-def open_data(settings: DataSettings) -> Data:
+def open_data(spec: DataSpec) -> Data:
     """The data set divided into its splits, as a run without a base divides it. None is cached."""
-    source = open_source(settings)
-    return holdout.divided(decoding.fingerprinted(source, Survey(source.train).scale()), settings)
+    source = open_source(spec)
+    return holdout.divided(decoding.fingerprinted(source, Survey(source.train).scale()), spec)
 
 
-def open_source(settings: DataSettings, most_trained: int | None = None) -> Data:
+def open_source(spec: DataSpec, most_trained: int | None = None) -> Data:
     """The chosen classes of a data set, in the splits that it comes with. Nothing is decoded yet.
 
     Of a large set of files, only as many are kept as `--max_examples` can need; and where it has
     a split to test on, as `most_trained` training pictures can.
     """
-    data = _read(settings).only(settings.classes)
-    if settings.needs_labels and len(np.unique(data.train.labels)) < 2:
-        raise InputError(f"{settings.dataset} has a single class. Training needs two or more.")
+    data = _read(spec).only(spec.classes)
+    if spec.needs_labels and len(np.unique(data.train.labels)) < 2:
+        raise InputError(f"{spec.dataset} has a single class. Training needs two or more.")
     if not data.train.reader.encoded:
         return data
     tested = len(data.splits()) > 1
     splits = data.splits()
     for name, split in splits.items():
-        if wanted := settings.max_examples or (tested and name == "train" and most_trained):
+        if wanted := spec.max_examples or (tested and name == "train" and most_trained):
             spare = 2 if tested else 1 / holdout.TEST_SHARE
-            count = math.ceil(wanted * spare / (1 - settings.validation_fraction))
-            splits[name] = split.divide(count, settings.seed, first=2)[0]
+            count = math.ceil(wanted * spare / (1 - spec.validation_fraction))
+            splits[name] = split.divide(count, spec.seed, first=2)[0]
     return data.with_splits(splits)
 
 
-def _read(settings: DataSettings) -> Data:
-    name, path = settings.dataset, Path(settings.dataset)
+def _read(spec: DataSpec) -> Data:
+    name, path = spec.dataset, Path(spec.dataset)
     if name == "sample":
         if path.is_dir() and next(Walk().find(path), None):
             raise InputError(
                 "--dataset=sample is the bundled data set, but there is a folder of that name "
                 f"here too. Give --dataset=./sample for the folder, or --dataset={SAMPLE}."
             )
-        return read_npz(SAMPLE, settings.needs_labels)
+        return read_npz(SAMPLE, spec.needs_labels)
     if is_path(name):
         path = path.absolute()
-        return (
-            read_folder(path, settings) if path.is_dir() else read_npz(path, settings.needs_labels)
-        )
+        if path.is_dir():
+            return read_folder(path, spec.needs_labels, classes_named=bool(spec.classes))
+        return read_npz(path, spec.needs_labels)
     # A TFDS name may have a slash and a version, as in emnist/letters:3.1.0.
     if not re.fullmatch(r"\w+(/[\w.=-]+)?(:[\d.*]+)?", name) or Path(path.parts[0]).exists():
         raise InputError(f"--dataset={name} does not exist. {suggestion(path)}")
     # TFDS takes a second to import.
     from trainers.data.tfds import read_tfds
 
-    return read_tfds(settings, suggestion(path))
+    return read_tfds(spec, suggestion(path))
 
 
 def suggestion(path: Path) -> str:

@@ -14,9 +14,9 @@ import tensorflow_datasets as tfds
 from export.cli import console
 from trainers.data import roles
 from trainers.data.memo import remembered
+from trainers.data.options import DataSpec
 from trainers.data.readers import Records
 from trainers.data.splits import Data, Split, digest
-from trainers.settings import DataSettings
 from zoo import InputError
 from zoo.phrases import some
 from zoo.types import Tensor
@@ -26,18 +26,18 @@ _IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
 _HEADER, _FOOTER = 12, 4
 
 
-def read_tfds(settings: DataSettings, hint: str = "", only: Collection[str] = ()) -> Data:
+def read_tfds(spec: DataSpec, hint: str = "", only: Collection[str] = ()) -> Data:
     """Read a data set, preparing it first if need be.
 
     Args:
-        settings: Its name and folders.
+        spec: Its name and folders.
         hint: What to advise if it is unknown, and no other has a similar name.
         only: The names of the splits to consider; by default all.
     """
-    builder = _builder(settings, hint)
-    image, label = _keys(builder, settings.needs_labels)
+    builder = _builder(spec, hint)
+    image, label = _keys(builder, spec.needs_labels)
     if not builder.is_prepared():
-        _prepare(builder, settings)
+        _prepare(builder, spec)
     info = builder.info
     if info.file_format != tfds.core.FileFormat.TFRECORD or not Path(builder.data_dir).is_dir():
         raise InputError(
@@ -52,25 +52,25 @@ def read_tfds(settings: DataSettings, hint: str = "", only: Collection[str] = ()
     if ignored := [name for name in info.splits if name not in map(names.get, splits)]:
         console.say(f"Ignoring these splits of {builder.name}: {some(ignored)}.")
     if "train" not in splits:
-        raise InputError(f"--dataset={settings.dataset} has no labelled train split. Use another.")
+        raise InputError(f"--dataset={spec.dataset} has no labelled train split. Use another.")
     identity = digest(info.full_name, *(split.labels for split in splits.values()))
     data = Data.of(list(info.features[label].names) if label else [], splits)
     return dataclasses.replace(data, identity=identity)
 
 
-def is_prepared(settings: DataSettings) -> bool:
+def is_prepared(spec: DataSpec) -> bool:
     """Whether a data set can be read without downloading or converting anything."""
-    return bool(_builder(settings, "").is_prepared())
+    return bool(_builder(spec, "").is_prepared())
 
 
-def _builder(settings: DataSettings, hint: str) -> Any:
+def _builder(spec: DataSpec, hint: str) -> Any:
     try:
-        return tfds.builder(settings.dataset, data_dir=settings.data_dir)
+        return tfds.builder(spec.dataset, data_dir=spec.data_dir)
     except (tfds.core.DatasetNotFoundError, ValueError):
         names = ["sample", *tfds.list_builders(with_community_datasets=False)]
-        close = difflib.get_close_matches(settings.dataset, names, 1, cutoff=0.8)
+        close = difflib.get_close_matches(spec.dataset, names, 1, cutoff=0.8)
         raise InputError(
-            f"--dataset={settings.dataset} is no folder, file or TFDS data set. "
+            f"--dataset={spec.dataset} is no folder, file or TFDS data set. "
             + (f"Did you mean {close[0]}?" if close else hint)
         ) from None
 
@@ -88,9 +88,9 @@ def _keys(builder: Any, needs_labels: bool) -> tuple[str, str | None]:
     return images[0], labels[0] if labels else None
 
 
-def _prepare(builder: Any, settings: DataSettings) -> None:
-    root = Path(settings.data_dir or tfds.core.constants.get_default_data_dir()).expanduser()
-    manual = Path(settings.manual_dir or root / "downloads" / "manual")
+def _prepare(builder: Any, spec: DataSpec) -> None:
+    root = Path(spec.data_dir or tfds.core.constants.get_default_data_dir()).expanduser()
+    manual = Path(spec.manual_dir or root / "downloads" / "manual")
     if builder.name == "imagenet2012" and not all((manual / f).is_file() for f in _IMAGENET_FILES):
         raise InputError(
             f"--dataset=imagenet2012 needs {' and '.join(_IMAGENET_FILES)} from image-net.org, "

@@ -9,6 +9,7 @@ import numpy as np
 import zoo
 from export.cli import console
 from trainers.drawing import tiles
+from trainers.drawing.masks import ON_SHEET, hidden_part, sheet
 from trainers.settings import GenerateSettings
 from zoo import InputError, Stack, outputs
 from zoo.inpainting import gan_of
@@ -17,22 +18,8 @@ from zoo.pictures.reading import read_picture, stream_views
 from zoo.pictures.scale import MASKS
 from zoo.pictures.view import View
 
-_BATCH, ON_SHEET = 64, 12
+_BATCH = 64
 _ENDING, _SHEET = ".completed.png", "sheet.png"
-
-
-def hidden_part(name: str, view: View) -> np.ndarray:
-    """A mask (H, W): one half of the picture, or its central quarter."""
-    down, across = np.meshgrid(*((np.arange(n) + 0.5) / n for n in view.shape[:2]), indexing="ij")
-    centre = (abs(down - 0.5) < 0.25) & (abs(across - 0.5) < 0.25)
-    halves = {"left": across < 0.5, "right": across > 0.5, "top": down < 0.5, "bottom": down > 0.5}
-    return halves.get(name, centre)
-
-
-def sheet(originals: np.ndarray, hidden: np.ndarray, *results: np.ndarray) -> np.ndarray:
-    """Rows of the first few pictures: whole, with the hidden part grey, and each result."""
-    masked = np.where(hidden[..., None], np.uint8(128), originals)
-    return np.concatenate([row[:ON_SHEET] for row in (originals, masked, *results)])
 
 
 def complete_files(settings: GenerateSettings) -> None:

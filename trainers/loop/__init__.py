@@ -1,1 +1,5 @@
-"""The one training loop, and the run directory around it. `growth.grow` is the way in."""
+"""The training loop and its run directory. `growth.grow` is the way in.
+
+The loop steps stages, writes checkpoints and tells listeners what has happened. It knows neither
+what it trains nor what becomes of the results.
+"""

@@ -1,9 +1,10 @@
 """The state of the layers in training: one `.npz` of named arrays, with a JSON header."""
 
+import contextlib
 import dataclasses
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,12 +35,14 @@ class Position:
 
 
 def save(path: Path, position: Position, variables: Mapping[str, Any]) -> None:
+    """Replace the checkpoint with this position and these variables' values."""
     arrays = {name: variable.numpy() for name, variable in variables.items()}
     with storage.replacing(path) as draft:
         np.savez(draft, position=json.dumps(dataclasses.asdict(position)), **arrays)
 
 
 def read_position(path: Path) -> Position:
+    """Return how far a checkpoint's layers have come."""
     header = _header(path)
     return Position(own_paces=header.pop("own_paces", False), **header)
 
@@ -50,21 +53,35 @@ def has_format_1(path: Path) -> bool:
 
 
 def _header(path: Path) -> dict[str, Any]:
-    return json.loads(_read(path, ["position"])["position"].item())
+    with _opened(path) as arrays:
+        return json.loads(arrays["position"].item())
 
 
 def restore(path: Path, variables: Mapping[str, Any]) -> None:
-    for name, array in _read(path, list(variables)).items():
-        variables[name].assign(array)
+    """Give each variable its stored value."""
+    with _opened(path) as arrays:
+        stored = [name for name in arrays if name != "position"]
+        for is_scale in (False, True):
+            names, keys = (
+                [name for name in each if name.startswith("loss_scale") == is_scale]
+                for each in (variables, stored)
+            )
+            if set(names) <= set(keys):
+                keys = names
+            elif is_scale and len(keys) != len(names):
+                continue  # --precision=auto may need a loss scale on one machine and not another.
+            # Otherwise they go by order: Keras numbers unnamed layers anew in every process.
+            for name, key in zip(names, keys, strict=True):
+                variables[name].assign(arrays[key])
 
 
-def _read(path: Path, names: list[str]) -> dict[str, np.ndarray]:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            # --precision=auto may need a loss scale on one machine and not on another.
-            needed = [name for name in names if name in arrays or not name.startswith("loss_scale")]
-            return {name: arrays[name] for name in needed}
+            yield arrays
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise InputError(
-            f"{path} is damaged. Delete it, and the unfinished layer starts again."
+            f"{path} is damaged, or belongs to other layers. Delete it, and the unfinished layer "
+            "starts again."
         ) from error

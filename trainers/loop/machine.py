@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from export.cli import console, processor
 from trainers.loop import nvidia
-from trainers.settings import LayerwiseSettings
 from zoo import InputError
 
 _LOST_WORKER = (
@@ -45,17 +44,31 @@ class Machine:
     is_chief: bool = True
 
     @classmethod
-    def create(cls, settings: LayerwiseSettings) -> "Machine":
-        """Check the flags against the devices, and set those up. It precedes any computation."""
+    def create(
+        cls,
+        batch_size: int,
+        replicas: int | None = None,
+        precision: str = "auto",
+        by_layers: bool = False,
+    ) -> "Machine":
+        """Check a request against the devices, and set them up. Call it before any computation.
+
+        Args:
+            batch_size: The batch that the replicas will share.
+            replicas: How many GPUs to use, by default all; or, without any, logical CPU devices.
+            precision: `float32`, `bfloat16`, `float16`, or `auto` for the best that they have.
+            by_layers: Whether each device gets stages of its own, and not a share of the batch.
+        """
         gpus, workers = tf.config.list_physical_devices("GPU"), _workers()
-        kind, count = "GPU" if gpus else "CPU", settings.replicas or len(gpus) or 1
-        _check_replicas(settings, len(gpus), count, workers)
+        kind, count = "GPU" if gpus else "CPU", replicas or len(gpus) or 1
+        _check_replicas(len(gpus), count, workers, by_layers)
+        check_batch(batch_size, 1 if by_layers else count * workers)
         if gpus:
-            precision = nvidia.precision_for(gpus[:count], settings.precision)
+            precision = nvidia.precision_for(gpus[:count], precision)
         else:
             _notice_idle_gpus(count)
             best = "bfloat16" if processor.has_bfloat16() else "float32"
-            precision = best if settings.precision == "auto" else settings.precision
+            precision = best if precision == "auto" else precision
         _configure(gpus, count)
         summary = f"{count} {kind} device{'s' * (count > 1)}, {precision}"
         if workers > 1:
@@ -73,7 +86,7 @@ class Machine:
                 f"--replicas={count}, but TensorFlow has {len(devices)} {kind} device(s) here. "
                 "Ask for fewer or, on CPUs, train before anything else uses TensorFlow."
             )
-        if count == 1 or settings.placement == "layers":
+        if count == 1 or by_layers:
             own = devices if count > 1 else ()
             return cls(tf.distribute.get_strategy(), precision, summary, bool(gpus), own)
         reduction = None if gpus else tf.distribute.ReductionToOneDevice()
@@ -126,6 +139,15 @@ class Machine:
             ) from error
 
 
+def check_batch(size: int, replicas: int) -> None:
+    """Refuse a batch that would leave a replica without an example."""
+    if size < replicas:
+        raise InputError(
+            f"A batch of {size} cannot be shared by {replicas} replicas. "
+            "Raise --batch_size, or lower --replicas."
+        )
+
+
 def _workers() -> int:
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
@@ -141,18 +163,12 @@ def _workers() -> int:
     return max(count, 1)
 
 
-def _check_replicas(settings: LayerwiseSettings, gpus: int, count: int, workers: int) -> None:
-    by_layers = settings.placement == "layers"
+def _check_replicas(gpus: int, count: int, workers: int, by_layers: bool) -> None:
     if workers > 1 and (by_layers or (not gpus and count > 1)):
         flag = "--placement=layers" if by_layers else "--replicas on CPUs"
         raise InputError(f"{flag} works within one process. Drop it, or unset TF_CONFIG.")
     if 0 < gpus < count:
         raise InputError(f"--replicas={count}, but TensorFlow has {gpus} GPU(s) here. Lower it.")
-    if not by_layers and settings.batch_size < count * workers:
-        raise InputError(
-            f"A batch of {settings.batch_size} cannot be shared by {count * workers} replicas. "
-            "Raise --batch_size, or lower --replicas."
-        )
 
 
 def _notice_idle_gpus(count: int) -> None:

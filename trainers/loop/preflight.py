@@ -2,10 +2,8 @@
 
 import shutil
 
-from export import destination
+from trainers.loop.method import Method
 from trainers.loop.run_directory import RunDirectory
-from trainers.loop.stage import Method
-from trainers.settings import LayerwiseSettings
 from zoo import InputError, Stack
 from zoo.layers import Preprocessing
 
@@ -16,22 +14,8 @@ _GRAPH_BYTES = 10**6
 _WHOLE_COPIES = 4
 
 
-def check_obeyed(settings: LayerwiseSettings, run: RunDirectory) -> None:
-    """Refuse a flag that the layers still to begin would not obey."""
-    if message := next(settings.unobeyed(run.begun), None):
-        raise InputError(message)
-
-
-def check_exports(settings: LayerwiseSettings, run: RunDirectory, base: Stack | None) -> None:
-    """Make sure that nothing of the user's lies where the models will be exported."""
-    layers = range(1, (base.depth if base else 0) + settings.depth + 1)
-    names = [*(f"layer_{layer}" for layer in layers), "ensemble", "early_exit", "generator"]
-    if run.writer:
-        destination.check(run.export, names, settings.serving_root, settings.overwrite)
-
-
 def rehearse(method: Method, run: RunDirectory, base: Stack | None, size: tuple[int, ...]) -> None:
-    """Build the untrained network, which shows any flag that a late layer cannot obey.
+    """Build the untrained network, which shows any choice that a late layer cannot follow.
 
     Its size then tells whether the disk has room for the run.
     """

@@ -5,38 +5,33 @@ Whatever else a killed process left is replaced when the same work is finished a
 """
 
 import contextlib
-import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import filelock
-import tensorflow as tf
 
 import zoo
-from export.cli import command, flagfile
-from export.cli.settings import FlagError, spell
-from trainers.data import sources
 from trainers.loop import checkpoint
-from trainers.settings import DataSettings, LayerwiseSettings
 from zoo import InputError, Stack, storage
 from zoo.pictures.listing import RUN_FILES
 
-S = TypeVar("S", bound=LayerwiseSettings)
-
 FORMAT = 2
+FLAGS_FILE = "flags.cfg"
 _NESTED_FILES = ("checkpoints/latest.npz", "export/models.config")
 
 
-def path_for(settings: LayerwiseSettings) -> Path:
-    """`--run_dir`, or its default. A run with another seed than the one there goes beside it."""
-    if settings.run_dir:
-        return Path(settings.run_dir).absolute()
-    usual = sources.default_folder(settings.experiment, settings.dataset).absolute()
-    beside, flags = usual.with_name(f"{usual.name}-seed{settings.seed}"), usual / "flags.cfg"
-    taken = flags.is_file() and f"--seed={settings.seed}" not in flagfile.read(flags)
-    return beside if taken or beside.is_dir() else usual
+class Choice(NamedTuple):
+    """One of the choices that a run was started with.
+
+    Attributes:
+        shown: Its value, as a message gives it.
+        effect: As much of that value as affects the layers that have begun.
+    """
+
+    shown: str
+    effect: object
 
 
 class RunDirectory:
@@ -53,7 +48,6 @@ class RunDirectory:
         self.export = path / "export"
         self.metrics: dict[str, Any] = {"layers": []}
         self.origin: dict[str, Any] = {}
-        self._tensorboard: Any = None
 
     @contextlib.contextmanager
     def opened(self, overwrite: bool = False) -> Iterator[None]:
@@ -80,7 +74,7 @@ class RunDirectory:
         try:
             return "format" in json.loads((self.path / "run.json").read_bytes())
         except (ValueError, TypeError):
-            return (self.path / "flags.cfg").exists()
+            return (self.path / FLAGS_FILE).exists()
         except OSError:
             return False
 
@@ -147,89 +141,85 @@ class RunDirectory:
         """Whether it has trained on splits that format 1 chose, and so has to keep them."""
         return bool(self.begun) and self.origin["split"] == "listing"
 
-    def stored(self, kind: type[S]) -> S:
-        """The settings that it last ran with."""
-        if self.origin["trainer"] != kind.trainer:
+    def check_trainer(self, trainer: str) -> None:
+        """Refuse to continue a run that another trainer began."""
+        if self.origin["trainer"] != trainer:
             raise InputError(
                 f"{self.path} is a run of {self.origin['trainer']}. Use another --run_dir, with "
                 "this one as its --base."
             )
-        try:
-            stored = command.parse(kind, [f"--flagfile={self.path / 'flags.cfg'}"])
-        except FlagError as error:
-            raise InputError(f"The flags that {self.path} stored cannot be used: {error}") from None
-        return dataclasses.replace(stored, fit=stored.fit or "crop")
 
-    def check(self, settings: LayerwiseSettings, origin: dict[str, str] | None = None) -> None:
+    def check_unchanged(
+        self,
+        was: Mapping[str, Choice],
+        now: Mapping[str, Choice],
+        digests: Mapping[str, str],
+        prefix: str = "",
+    ) -> None:
         """Refuse what would change the layers that are finished or under way.
 
-        `origin` holds digests of what the flags only locate: the data set and the base. Until
-        those are known, flags whose defaults may depend on them are not compared.
+        Args:
+            was: The choices that the run has stored, by name.
+            now: The present ones.
+            digests: Those of the data and of the base, if they are known yet.
+            prefix: What a message writes before each name.
         """
-        if not (begun := self.begun):
-            return
-        stored = self.stored(type(settings))
         differences = [
-            f"--{name}={spell(getattr(stored, name))} (now {spell(getattr(settings, name))})"
-            for name, each in settings.flags().items()
-            if not each.about.free
-            and (origin or name in DataSettings.flags() or getattr(settings, name) is not None)
-            and stored.deciding(name, begun) != settings.deciding(name, begun)
+            f"{prefix}{name}={was[name].shown} (now {choice.shown})"
+            for name, choice in now.items()
+            if name in was and was[name].effect != choice.effect
         ]
-        changed = {
-            k for k, digest in (origin or {}).items() if self.origin.get(k, digest) != digest
-        }
+        changed = {key for key, digest in digests.items() if self.origin.get(key, digest) != digest}
         for name, keys in (("base", {"base"}), ("dataset", {"dataset", "pictures"})):
-            if changed & keys:
-                was, now = spell(getattr(stored, name)), spell(getattr(settings, name))
-                change = f"now {now}" if was != now else "whose contents have changed"
-                differences.insert(0, f"--{name}={was} ({change})")
+            if changed & keys and name not in was:
+                differences.insert(0, f"another {name}")
+            elif changed & keys:
+                old, new = was[name].shown, now[name].shown
+                change = f"now {new}" if old != new else "whose contents have changed"
+                differences.insert(0, f"{prefix}{name}={old} ({change})")
         if differences:
             raise InputError(
                 f"{self.path} was trained with {', '.join(differences)}. Restore that, or use "
                 "another --run_dir."
             )
 
-    def begin(self, settings: LayerwiseSettings, origin: dict[str, str]) -> None:
-        """Mark the directory as this run's, and record what it starts from."""
+    def begin(self, trainer: str, origin: Mapping[str, Any], flags: str) -> None:
+        """Mark the directory as a run of this trainer, and record what it starts from.
+
+        Args:
+            trainer: The module that runs it.
+            origin: Further entries of `run.json`, the digests among them.
+            flags: The text of `flags.cfg`.
+        """
         if self.writer and not self.origin:
             # What --overwrite replaces must never be read as this run's.
             for name in (_NESTED_FILES[0], storage.STACK_FILE, "metrics.json"):
                 (self.path / name).unlink(missing_ok=True)
         split = "listing" if self.split_by_listing else "content"
-        self.origin = {"format": FORMAT, "trainer": settings.trainer, "split": split} | origin
+        self.origin = {"format": FORMAT, "trainer": trainer, "split": split, **origin}
         if self.writer:
-            flags = flagfile.render(dataclasses.replace(settings, overwrite=False))
             storage.write_text(self.path / "run.json", json.dumps(self.origin))
-            storage.write_text(self.path / "flags.cfg", flags)
+            storage.write_text(self.path / FLAGS_FILE, flags)
             self.write_metrics()
 
-    def log(self, group: str, scalars: dict[str, float], step: int) -> None:
-        """Write a point of each curve for TensorBoard."""
-        if not self.writer:
-            return
-        self._tensorboard = self._tensorboard or tf.summary.create_file_writer(
-            str(self.path / "tensorboard")
-        )
-        with self._tensorboard.as_default(step):
-            for name, value in scalars.items():
-                tf.summary.scalar(f"{group}/{name}", value)
-        self._tensorboard.flush()
-
     def finished_stack(self) -> Stack | None:
+        """Load the layers that `metrics.json` records, if there are any."""
         layers = len(self.metrics["layers"])
         stack = zoo.load(self.path) if layers else None
         return stack.up_to(layers) if stack and stack.depth > layers else stack
 
     def write_stack(self, stack: Stack) -> None:
+        """Replace the stored stack."""
         if self.writer:
             with storage.replacing(self.path / storage.STACK_FILE) as draft:
                 stack.save(draft)
 
     def write_metrics(self) -> None:
+        """Replace `metrics.json` with `metrics`."""
         if self.writer:
             storage.write_text(self.path / "metrics.json", json.dumps(self.metrics, indent=1))
 
     def drop_checkpoint(self) -> None:
+        """Delete the checkpoint, once its layers are recorded."""
         if self.writer:
             self.checkpoint.unlink(missing_ok=True)

@@ -1,28 +1,56 @@
-"""Everything that is settled before the first step: the data, the defaults and the empty stack."""
+"""What is settled before the first step: the data, the batches and the stack to build on."""
 
 import dataclasses
 import functools
 import math
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-import zoo
-from export.cli import console
-from trainers.data import sources
-from trainers.data.batches import TrainingBatches
+from trainers.data import holdout, preparing, sources
+from trainers.data.batches import channel_moments
+from trainers.data.framing import view_for
+from trainers.data.options import Augmentation, DataSpec, Framing
+from trainers.data.preparing import Prepared
 from trainers.data.splits import Data, digest
-from trainers.loop import optimizers, preflight, run_data
-from trainers.loop.machine import Machine
+from trainers.data.survey import Survey
+from trainers.loop import preflight
+from trainers.loop.checkpoint import Position
+from trainers.loop.machine import Machine, check_batch
+from trainers.loop.method import Method
 from trainers.loop.run_directory import RunDirectory
-from trainers.loop.stage import Method
-from trainers.settings import LayerwiseSettings
-from trainers.settings.common import PictureSettings
-from zoo import InputError, Stack
-from zoo.pictures.view import View
+from trainers.per_layer import at_layer
+from zoo import Stack
+from zoo.layers import Preprocessing
 
-_MEASURED_BATCHES = 32
+
+@dataclasses.dataclass(frozen=True)
+class LoopOptions:
+    """How the loop feeds and saves the layers. Layers count from 0, above any base.
+
+    Attributes:
+        epochs: Each layer's number of epochs. The last value serves all layers above.
+        batch_size: The examples in a step, over all replicas.
+        augmentation: How training pictures are varied.
+        seed: Decides their order and their variations.
+        checkpoint_seconds: The time between checkpoints.
+        first_epoch: The number of the first layer's first epoch, which decides its batches too.
+    """
+
+    epochs: tuple[float, ...]
+    batch_size: int
+    augmentation: Augmentation
+    seed: int
+    checkpoint_seconds: float
+    first_epoch: int = 0
+
+    def most_epochs(self, position: Position) -> float:
+        """Return the largest number of epochs among layers that train side by side."""
+        return max(at_layer(self.epochs, n) for n in range(position.start, position.stop))
+
+    def epochs_before(self, layer: int) -> int:
+        """Return the number of a layer's first epoch, so that no two layers get the same order."""
+        return self.first_epoch + sum(math.ceil(at_layer(self.epochs, n)) for n in range(layer))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,124 +58,89 @@ class Setup:
     """What all of a run's layers share.
 
     Attributes:
-        ground: The stack beneath its first layer.
-        trained_on: The fingerprints of its training pictures, and of its base's.
+        machine: Where they compute.
+        run: Where they are stored.
+        data: What they train and are scored on.
+        options: How they are fed. Its batch is no larger than the training split.
+        base_stack: The preprocessing, and any frozen blocks beneath the run's first layer.
+        trained_on: The fingerprints of the run's training pictures, and of its base's.
     """
 
-    settings: LayerwiseSettings
     machine: Machine
     run: RunDirectory
     data: Data
-    ground: Stack
-    batch_size: int
+    options: LoopOptions
+    base_stack: Stack
     trained_on: np.ndarray
 
 
-def set_up(
-    settings: LayerwiseSettings, method: Method, machine: Machine, run: RunDirectory
-) -> Setup:
-    """Check all that can be checked, the quickest first, and only then mark the directory."""
-    base = _base(settings)
-    run.check(settings)
-    preflight.check_obeyed(settings, run)
-    preflight.check_exports(settings, run, base)
-    if run.split_by_listing:
-        settings = _with_stored_defaults(settings, run)
-        data, view, trained_on = run_data.by_listing(settings, base, run.path)
-    else:
-        rehearse = functools.cache(functools.partial(preflight.rehearse, method, run, base))
-        if size := settings.image_size or (base and base.preprocessing.view.shape[:2]):
-            rehearse(size)
-        data, view, trained_on = run_data.by_content(
-            settings, base, run.path, check=lambda view: rehearse(view.shape[:2])
-        )
-    settings = _resolved(settings, run, data, view, base)
-    origin = {
+def prepare_data(
+    method: Method,
+    run: RunDirectory,
+    base: Stack | None,
+    spec: DataSpec,
+    framing: Framing,
+    random_crop: bool,
+    recover_seen: Callable[[Stack, Data], np.ndarray] | None = None,
+) -> Prepared:
+    """Open a run's data. The method's network is tried out before any picture is decoded.
+
+    Args:
+        method: What will be trained.
+        run: Its directory, which also holds the cache.
+        base: The stack that it builds on, if any.
+        spec: Which pictures to read.
+        framing: How to bring them to one size.
+        random_crop: Whether training will take random crops.
+        recover_seen: Finds the training pictures of a base that has no record of them, given
+            the base and the undivided data.
+    """
+    base_view = base.preprocessing.view if base else None
+    rehearse = functools.cache(functools.partial(preflight.rehearse, method, run, base))
+    if size := framing.image_size or (base_view and base_view.shape[:2]):
+        rehearse(size)
+    source = sources.open_source(spec)
+    view = view_for(framing, Survey(source.train), base_view, random_crop)
+    rehearse(view.shape[:2])
+    seen = base.trained_on if base else holdout.NOTHING
+    if seen is None:
+        seen = recover_seen(base, source) if base and recover_seen else holdout.NOTHING
+    owner = "base" if base else None
+    return preparing.by_content(
+        source, spec, view, seen, run.path, random_crop=random_crop, trained_model=owner
+    )
+
+
+def digests_of(data: Data, base: Stack | None) -> dict[str, str]:
+    """Return digests of a run's data and base, which may move but must not change."""
+    return {
         "dataset": data.identity,
         "pictures": digest(*(split.contents for split in data.splits().values())),
         "base": digest(*base.get_weights()) if base else "",
     }
-    run.check(settings, origin)
-    if settings.patience and not data.validation:
-        raise InputError("--patience has no validation picture that is new to the model. Drop it.")
-    batch_size = min(settings.batch_size, len(data.train))
-    if batch_size < machine.replicas:
-        raise InputError(
-            f"A batch of {batch_size} cannot be shared by {machine.replicas} replicas. "
-            "Raise --batch_size, or lower --replicas."
-        )
+
+
+def set_up(
+    method: Method,
+    machine: Machine,
+    run: RunDirectory,
+    base: Stack | None,
+    prepared: Prepared,
+    options: LoopOptions,
+    feature_grid: int,
+) -> Setup:
+    """Make the stack that a run starts from, and count its pictures in `run.metrics`."""
+    data, view, trained_on = prepared
+    options = dataclasses.replace(options, batch_size=min(options.batch_size, len(data.train)))
+    check_batch(options.batch_size, machine.replicas)
     if base:
         below = base.preprocessing
-        preprocessing = zoo.layers.Preprocessing.of(view, below.mean, below.std, below.whiten)
+        preprocessing = Preprocessing.of(view, below.mean, below.std, below.whiten)
     else:
-        preprocessing = method.preprocessing(view, *_moments(data, view, settings.random_crop))
+        moments = channel_moments(data.train, view, options.augmentation.random_crop)
+        preprocessing = method.preprocessing(view, *moments)
     blocks = list(base.blocks) if base else []
-    assert settings.feature_grid is not None
-    ground = Stack(
-        preprocessing, blocks, [None] * len(blocks), data.class_names, settings.feature_grid
-    )
+    base_stack = Stack(preprocessing, blocks, [None] * len(blocks), data.class_names, feature_grid)
     run.metrics["examples"] = {name: len(split) for name, split in data.splits().items()}
     run.metrics["skipped_pictures"] = data.skipped
-    run.begin(settings, origin)
-    counts = ", ".join(f"{count:,} {name}" for name, count in run.metrics["examples"].items())
-    shape = " x ".join(map(str, view.shape))
-    labels = f"{len(data.class_names)} classes" if settings.needs_labels else "no labels used"
-    console.say(f"{counts} pictures; {shape}; {labels}; {machine.summary}")
-    return Setup(settings, machine, run, data, ground, batch_size, trained_on)
-
-
-def _base(settings: LayerwiseSettings) -> Stack | None:
-    if not settings.base:
-        return None
-    base = zoo.load(settings.base)
-    if (settings.base_layers or 0) > base.depth:
-        raise InputError(f"--base_layers is more than the base's {base.depth}. Lower it.")
-    return base.up_to(settings.base_layers or base.depth, heads=())
-
-
-def _with_stored_defaults(settings: LayerwiseSettings, run: RunDirectory) -> LayerwiseSettings:
-    """Fill in the flags whose defaults come out differently since the run began."""
-    stored = run.stored(type(settings))
-    names = "image_size", "crop_fraction", "fit", "epochs", "learning_rate"
-    return dataclasses.replace(
-        settings, **{name: getattr(settings, name) or getattr(stored, name) for name in names}
-    )
-
-
-def _resolved(
-    settings: LayerwiseSettings, run: RunDirectory, data: Data, view: View, base: Stack | None
-) -> LayerwiseSettings:
-    """The settings as `flags.cfg` records them: no default left open, and no relative path."""
-    pictures, fewest, most = settings.default_length
-    epochs = math.ceil(pictures / len(data.train))
-    located = [name for name in ("data_dir", "manual_dir") if getattr(settings, name)]
-    located += ["base"] if base and settings.base not in zoo.presets() else []
-    located += ["dataset"] if sources.is_path(settings.dataset) else []
-    changes: dict[str, Any] = {n: str(Path(getattr(settings, n)).absolute()) for n in located}
-    changes |= {"base_layers": base.depth} if base else {}
-    return dataclasses.replace(
-        optimizers.with_defaults(settings),
-        run_dir=str(run.path),
-        epochs=settings.epochs or (min(max(epochs, fewest), most),),
-        image_size=view.shape[:2],
-        fit="stretch" if view.stretch else "crop",
-        crop_fraction=view.crop_fraction,
-        feature_grid=settings.feature_grid
-        or (base.feature_grid if base else settings.default_grid),
-        **changes,
-    )
-
-
-def _moments(data: Data, view: View, random_crop: bool) -> tuple[list[float], list[float]]:
-    """The mean and deviation of each channel, over a fixed sample of the training pictures."""
-    plain = PictureSettings(shift=0, random_crop=random_crop)
-    batches = TrainingBatches(data.train, view, plain, min(32, len(data.train)), seed=0)
-    steps = range(min(_MEASURED_BATCHES, batches.per_epoch))
-    totals = np.zeros((2, view.channels))
-    for images, _ in batches.dataset(steps).as_numpy_iterator():
-        pixels = images.reshape(-1, view.channels).T / 255
-        totals += pixels.mean(1), np.square(pixels).mean(1)
-    mean, square = totals / len(steps)
-    std = np.sqrt(np.maximum(square - mean**2, 1e-4))
-    # Rounded, so that they do not depend on how a processor adds.
-    return mean.round(4).tolist(), std.round(4).tolist()
+    return Setup(machine, run, data, options, base_stack, trained_on)

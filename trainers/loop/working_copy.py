@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from trainers.loop.machine import Machine
-from trainers.loop.stage import Method, Stage
+from trainers.loop.method import Method
+from trainers.loop.plan import Plan
+from trainers.loop.stage import Stage
 from trainers.loop.steppers import Pipeline, SharedBatch, Stepper
-from trainers.loop.trainee import Plan
 from zoo import Stack, costs
 from zoo.layers import clone, refinements
 from zoo.types import Tensor
@@ -51,6 +52,8 @@ class WorkingCopy:
         return [devices[part] for part in balanced(by_stage.tolist(), len(devices))]
 
     def stepper(self, batches: Iterable[Any]) -> Stepper:
+        """Return what steps all the stages on these batches."""
+
         def prefix(images: Tensor) -> Tensor:
             return self.stack.propagate(self.stack.preprocessing.normalize(images), self._frozen)[0]
 
@@ -59,7 +62,13 @@ class WorkingCopy:
         return SharedBatch(self._machine, prefix, self.stages, batches)
 
     def variables(self) -> dict[str, Any]:
-        return {name: v for stage in self.stages for name, v in stage.variables().items()}
+        """Return all that a checkpoint must hold, each variable under a name of its own."""
+        found: dict[str, Any] = {}
+        for stage in self.stages:
+            for name, variable in stage.named_variables():
+                # Keras lets two weights have the same path.
+                found[f"{name}#{len(found)}" if name in found else name] = variable
+        return found
 
     def write_back(self) -> None:
         """Give the original stack what has been learned."""
@@ -71,9 +80,9 @@ class WorkingCopy:
 
 
 def balanced(loads: Sequence[float], parts: int) -> list[int]:
-    """Cut loads into at most `parts` runs, so that the dearest run is as cheap as can be.
+    """Divide loads into at most `parts` groups of neighbours, minimising the largest group's cost.
 
-    Returns each item's run.
+    Returns the index of each load's group.
     """
 
     def filled(limit: float) -> list[int]:

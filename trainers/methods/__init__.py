@@ -1,1 +1,1 @@
-"""The ways to train a layer. Each is a `trainers.loop.stage.Method` with its `Stage`."""
+"""The ways to train a layer. Each is a `trainers.loop.method.Method` with its `Stage`."""

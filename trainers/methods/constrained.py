@@ -1,53 +1,46 @@
 """The networks of the conditional-gradient paper, which train end to end as one stage."""
 
+import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from trainers.loop.stage import Method, Stage
-from trainers.loop.trainee import Plan
-from trainers.methods.supervised import SupervisedStage
-from trainers.settings import ConstrainedSettings
+from trainers.loop.method import Method
+from trainers.loop.plan import Plan
+from trainers.loop.stage import Stage
+from trainers.methods.optimization import Optimization
+from trainers.methods.supervised import Loss, SupervisedStage
 from zoo import Stack
 from zoo.layers import AuxiliaryHead, DenseBlock, GreedyBlock, ResidualUnit
 
 
-class Constrained(Method):
-    def __init__(self, settings: ConstrainedSettings) -> None:
-        self.settings = settings
-        self.depth = settings.depth
+@dataclasses.dataclass(frozen=True)
+class ResNet:
+    """A convolution, and then `units` pre-activation units for each of the `widths`."""
 
-    def next_stop(self, done: int) -> int:
-        return self.depth
+    widths: tuple[int, ...]
+    units: int
+    batch_norm: bool
 
-    def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
-        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
-        blocks = list((self._dense if settings.network == "dense" else self._resnet)(rng))
-        classes, name = len(stack.class_names), f"head_{self.depth}"
-        head = AuxiliaryHead(classes, grid=1, dense_initializers=[_start(rng, 1)], name=name)
-        heads = [*[None] * (self.depth - 1), head]
-        stack = Stack(stack.preprocessing, blocks, heads, stack.class_names, stack.feature_grid)
-        if settings.unbalanced:
-            _unbalance([*(block.dense for block in blocks), *head.dense], settings.unbalanced, rng)
-        return stack, [self.depth]
+    @property
+    def depth(self) -> int:
+        """The number of blocks."""
+        return 1 + self.units * len(self.widths)
 
-    def _dense(self, rng: np.random.Generator) -> Iterator[keras.Layer]:
-        for number, width in enumerate(self.settings.widths, 1):
-            yield DenseBlock(width, _start(rng, 1), name=f"block_{number}")
-
-    def _resnet(self, rng: np.random.Generator) -> Iterator[keras.Layer]:
-        widths, units, norm = self.settings.widths, self.settings.units, self.settings.batch_norm
-        yield GreedyBlock(
-            widths[0], "none", norm, kernel_initializer=_start(rng, 2), name="block_1"
-        )
+    def on(self, stack: Stack, rng: np.random.Generator) -> Stack:
+        """Return an empty stack with this network added, untrained."""
+        widths, norm = self.widths, self.batch_norm
+        blocks = [
+            GreedyBlock(widths[0], "none", norm, kernel_initializer=_start(rng, 2), name="block_1")
+        ]
         for index in range(self.depth - 1):
-            group, place = divmod(index, units)
+            group, place = divmod(index, self.units)
             # Without batch norm, branches that each kept the variance would double it in turn.
             starts = _start(rng, 2), _start(rng, 2 if norm else 1 / self.depth)
-            yield ResidualUnit(
+            unit = ResidualUnit(
                 widths[group],
                 downsample=group > 0 and not place,
                 batch_norm=norm,
@@ -56,9 +49,74 @@ class Constrained(Method):
                 kernel_initializers=starts,
                 name=f"block_{index + 2}",
             )
+            blocks.append(unit)
+        return _with_head(stack, blocks, rng)
+
+
+@dataclasses.dataclass(frozen=True)
+class DenseNetwork:
+    """A dense ReLU layer for each of the `widths`.
+
+    A fraction `unbalanced` of the units start rescaled, which does not change the function.
+    """
+
+    widths: tuple[int, ...]
+    unbalanced: float
+
+    @property
+    def depth(self) -> int:
+        """The number of blocks."""
+        return len(self.widths)
+
+    def on(self, stack: Stack, rng: np.random.Generator) -> Stack:
+        """Return an empty stack with this network added, untrained."""
+        blocks = [
+            DenseBlock(width, _start(rng, 1), name=f"block_{number}")
+            for number, width in enumerate(self.widths, 1)
+        ]
+        stack = _with_head(stack, blocks, rng)
+        if self.unbalanced:
+            head: Any = stack.heads[-1]
+            _unbalance([*(block.dense for block in blocks), *head.dense], self.unbalanced, rng)
+        return stack
+
+
+Network = ResNet | DenseNetwork
+
+
+class Constrained(Method):
+    """Trains a whole network against the labels, by backpropagation.
+
+    Args:
+        network: What to train.
+        loss: What its head minimises.
+        optimization: How its weights are updated, and within what bounds.
+        seed: Decides the initial weights.
+    """
+
+    def __init__(self, network: Network, loss: Loss, optimization: Optimization, seed: int) -> None:
+        self.network, self.loss, self.optimization, self.seed = network, loss, optimization, seed
+        self.depth = network.depth
+
+    def next_stop(self, done: int) -> int:
+        """Stop only at the top."""
+        return self.depth
+
+    def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
+        """Add the whole network, as one stage."""
+        return self.network.on(stack, np.random.default_rng(self.seed)), [self.depth]
 
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
-        return SupervisedStage(blocks, head, plan, self.settings)
+        """Return a stage in which one optimizer trains everything."""
+        group = self.optimization.group(blocks, head, plan)
+        return SupervisedStage(blocks, head, self.loss, [group], plan)
+
+
+def _with_head(stack: Stack, blocks: Sequence[keras.Layer], rng: np.random.Generator) -> Stack:
+    classes, name = len(stack.class_names), f"head_{len(blocks)}"
+    head = AuxiliaryHead(classes, grid=1, dense_initializers=[_start(rng, 1)], name=name)
+    heads = [*[None] * (len(blocks) - 1), head]
+    return Stack(stack.preprocessing, blocks, heads, stack.class_names, stack.feature_grid)
 
 
 def _start(rng: np.random.Generator, gain: float) -> Any:

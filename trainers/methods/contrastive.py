@@ -1,15 +1,16 @@
 """The stage that trains an RBM by contrastive divergence."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from trainers.loop.stage import Stage, Sums
-from trainers.loop.trainee import Plan
-from trainers.settings import BeliefSettings, at_layer
+from trainers.loop.plan import Plan
+from trainers.loop.stage import Gradients, Stage, Sums
+from trainers.loop.weight_group import WeightGroup
 from zoo.belief import sampling
 from zoo.belief.contrastive import Contrast, centred, contrast, per_bias
 from zoo.layers.boltzmann import BoltzmannLayer
@@ -23,43 +24,69 @@ _ALIKE = 0.98
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """One layer's values of the per-layer flags. `patch` is the shape it trains on."""
+    """How one RBM is trained.
 
-    index: int
-    patch: Shape
+    Attributes:
+        sparsity: The target for each filter's mean activation before pooling; 0 for none.
+        sparsity_weight: How hard the hidden biases are pushed towards it.
+        kernel_decay: This times the kernel is added to its gradient.
+        sigma: Its square divides the energy at the start.
+        final_sigma: What sigma is annealed to, over the first half of training.
+        cd_steps: The Gibbs steps for each update.
+        persistent: Whether the chains are kept between updates.
+    """
+
     sparsity: float
+    sparsity_weight: float
     kernel_decay: float
     sigma: float
     final_sigma: float
+    cd_steps: int
+    persistent: bool
 
 
 class ContrastiveStage(Stage):
-    """Its "loss" is the squared error of a reconstruction, which CD does not itself minimise."""
+    """Trains an RBM. Its "loss" is a reconstruction's squared error, which CD does not minimise.
+
+    Args:
+        rbm: The layer.
+        recipe: How to train it.
+        patch: The shape of the random windows of its input that it trains on.
+        group: Its weights and their optimizer.
+        plan: How long it trains, and on what batches.
+        seed: With the layer's index and the step, it decides every draw.
+    """
 
     def __init__(
-        self, rbm: BoltzmannLayer, recipe: Recipe, plan: Plan, settings: BeliefSettings
+        self,
+        rbm: BoltzmannLayer,
+        recipe: Recipe,
+        patch: Shape,
+        group: WeightGroup,
+        plan: Plan,
+        seed: int,
     ) -> None:
-        super().__init__([rbm], plan, settings)
-        self.rbm, self.recipe, self.flags = rbm, recipe, settings
+        super().__init__([group], plan)
+        self.rbm, self.recipe, self.patch, self.seed = rbm, recipe, patch, seed
 
         def state(name: str, shape: Shape, dtype: str = "float32") -> Any:
             return keras.Variable("zeros", shape, dtype, trainable=False, name=name)
 
-        persistent = at_layer(settings.persistent, recipe.index)
         self.steps = state("steps", (), "int64")
         self.activity = state("activity", rbm.hidden_bias.shape)
         self.input_mean = state("input_mean", rbm.visible_bias.shape)
         self.power = state("power", (2,))
-        self.chains = state("chains", (plan.batch_size, *recipe.patch)) if persistent else None
+        self.chains = state("chains", (plan.batch_size, *patch)) if recipe.persistent else None
 
-    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
+    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, Gradients]:
+        """Estimate the gradients from a Gibbs chain. The labels are not used."""
         rbm, recipe = self.rbm, self.recipe
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        seed = sampling.fold([self.flags.seed % 2**31, recipe.index], self.steps.value)
+        seed = sampling.fold([self.seed % 2**31, self.plan.layer], self.steps.value)
         crop, binarize, chain = sampling.split(sampling.fold(seed, replica), 3)
         annealed = tf.minimum(2 * tf.cast(self.steps, tf.float32) / self.plan.steps, 1)
         rbm.sigma.assign(recipe.sigma * (recipe.final_sigma / recipe.sigma) ** annealed)
-        data = _crop(tf.cast(inputs, tf.float32), recipe.patch, crop)
+        data = _crop(tf.cast(inputs, tf.float32), self.patch, crop)
         examples = tf.cast(tf.shape(data)[0], tf.float32)
         self._follow(self.input_mean, per_bias(data, rbm.visible_bias))
         rbm.visible_bias.assign(tf.where(self.steps > 0, rbm.visible_bias, self._resting_bias()))
@@ -75,7 +102,7 @@ class ContrastiveStage(Stage):
         kernel += examples * recipe.kernel_decay * rbm.kernel
         if recipe.sparsity:
             excess = found.activations - examples * recipe.sparsity
-            hidden_bias += self.flags.sparsity_weight * excess
+            hidden_bias += recipe.sparsity_weight * excess
         error = found.error * examples
         variance = tf.reduce_mean(tf.square(data - tf.reduce_mean(data))) * examples
         self._follow(self.power, tf.stack([error, variance]))
@@ -85,18 +112,18 @@ class ContrastiveStage(Stage):
             "mean_activation": tf.reduce_mean(found.activations),
             "dead_filters": self._dead() * examples,
         }
-        scale = self.optimizer.scale_loss(1 / self.plan.batch_size)
-        return inputs, sums, [scale * each for each in (kernel, hidden_bias, visible_bias)]
+        scale = self.groups[0].scale_loss(1 / self.plan.batch_size)
+        return inputs, sums, [[scale * each for each in (kernel, hidden_bias, visible_bias)]]
 
     def _contrast(self, data: Tensor, seed: Tensor) -> Contrast:
         """With persistent chains, each replica advances its own rows, and all keep every row."""
         if self.chains is None:
-            return contrast(self.rbm, data, seed, self.flags.cd_steps)
+            return contrast(self.rbm, data, seed, self.recipe.cd_steps)
         first, total = self.plan.first_row(), self.plan.batch_size
         last = first + tf.shape(data)[0]
         stored = tf.ensure_shape(self.chains[first:last], data.shape)
         own = tf.cond(self.steps > 0, lambda: stored, lambda: data)
-        found = contrast(self.rbm, data, seed, self.flags.cd_steps, own)
+        found = contrast(self.rbm, data, seed, self.recipe.cd_steps, own)
         padded = tf.pad(found.negative, [[first, total - last], [0, 0], [0, 0], [0, 0]])
         self.chains.assign(tf.distribute.get_replica_context().all_reduce("SUM", padded))
         return found
@@ -119,12 +146,15 @@ class ContrastiveStage(Stage):
         floor = tf.maximum(_DEAD * tf.reduce_mean(activity), 1e-7)
         return tf.reduce_sum(tf.cast(activity < floor, tf.float32))
 
-    def variables(self) -> dict[str, Any]:
-        own = self.steps, self.activity, self.input_mean, self.power, self.chains
-        named = {f"stage/{self.rbm.name}/{each.name}": each for each in own if each is not None}
-        return super().variables() | named
+    def named_variables(self) -> Iterator[tuple[str, Any]]:
+        """Add the running means and any chains to the checkpoint."""
+        yield from super().named_variables()
+        for each in (self.steps, self.activity, self.input_mean, self.power, self.chains):
+            if each is not None:
+                yield f"stage/{self.rbm.name}/{each.name}", each
 
     def findings(self) -> dict[str, Any]:
+        """Return how the last steps went, with a warning if the layer has collapsed."""
         error, variance = self.power.numpy().tolist()
         activity, dead = self.activity.numpy(), int(self._dead())
         filters = self.rbm.kernel.numpy().reshape(-1, len(activity))

@@ -1,73 +1,92 @@
-"""The stage that trains blocks against a head's cross-entropy."""
+"""Training blocks against the labels, through a head."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import keras
 import tensorflow as tf
 
-from trainers.loop.stage import Stage, Sums
-from trainers.loop.trainee import Plan, Trainee
-from trainers.settings import ConstrainedSettings, GreedySettings, OptimizerSettings
-from trainers.settings.optimizer import Optimizer
+from trainers.loop.method import Method
+from trainers.loop.plan import Plan
+from trainers.loop.stage import LossStage, Stage, Sums
+from trainers.loop.weight_group import WeightGroup
+from zoo import Stack
 from zoo.types import Tensor
 
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""From integer labels (B,) and float32 logits (B, classes) to each example's loss (B,)."""
 
-class SupervisedStage(Stage):
-    """Blocks and a head that learn from one loss.
 
-    Neighbouring blocks share an optimizer if their learning rates and epochs agree. The head goes
-    with the last block, unless it has a `head_optimizer`.
+def cross_entropy(label_smoothing: float = 0.0) -> Loss:
+    """Return the cross-entropy, with this much of the probability spread over all classes."""
+
+    def loss(labels: Tensor, logits: Tensor) -> Tensor:
+        classes = logits.shape[-1]
+        floor = label_smoothing / classes
+        targets = tf.one_hot(labels, classes, 1 - label_smoothing + floor, floor)
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+
+    return loss
+
+
+class SupervisedStage(LossStage):
+    """Blocks and a head that learn from a loss on the head's logits.
+
+    Its metrics are "loss" and "accuracy".
     """
 
     def __init__(
         self,
         blocks: Sequence[keras.Layer],
         head: keras.Layer,
+        loss: Loss,
+        groups: Sequence[WeightGroup],
         plan: Plan,
-        settings: GreedySettings | ConstrainedSettings,
-        head_optimizer: Optimizer | None = None,
     ) -> None:
-        groups, partner = _by_pace(blocks, plan, settings) or [([], plan)], None
-        last_layers, last_plan = groups[-1]
-        if head_optimizer:
-            partner = Trainee([head], last_plan, settings.on_schedule(optimizer=head_optimizer))
-        else:
-            last_layers.append(head)
-        for layers, own_plan in reversed(groups[1:]):
-            partner = Trainee(layers, own_plan, settings, partner)
-        super().__init__(*groups[0], settings, partner)
-        self.blocks, self.head, self.smoothing = blocks, head, settings.label_smoothing
+        super().__init__(groups, plan)
+        self.blocks, self.head, self.loss = blocks, head, loss
 
-    def gradients(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums, list[Tensor]]:
-        with tf.GradientTape() as tape:
-            maps, sums = self._objective(inputs, labels)
-            loss = self.optimizer.scale_loss(sums["loss"] / self.plan.batch_size)
-        trainees = self.with_partners()
-        weights = [each.trainable for each in trainees]
-        own, *others = tape.gradient(loss, weights, unconnected_gradients="zero")
-        for partner, gradients in zip(trainees[1:], others, strict=True):
-            # Each has a loss scale of its own.
-            ratio = partner.optimizer.scale_loss(1.0) / self.optimizer.scale_loss(1.0)
-            own += [ratio * each for each in gradients]
-        return maps, sums, own
-
-    def _objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
-        maps, head = inputs, self.head
+    def objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
+        """Return the last block's maps, the summed loss and the number of right answers."""
+        maps = inputs
         for block in self.blocks:
             maps = block(maps, training=True)
-        logits = head(maps, training=True)
-        floor = self.smoothing / head.classes
-        targets = tf.one_hot(labels, head.classes, 1 - self.smoothing + floor, floor)
-        losses = tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+        logits = tf.cast(self.head(maps, training=True), tf.float32)
+        losses = self.loss(labels, logits)
         right = tf.cast(tf.argmax(logits, -1, tf.int32) == labels, tf.float32)
         return maps, {"loss": tf.reduce_sum(losses), "accuracy": tf.reduce_sum(right)}
 
 
-def _by_pace(
-    blocks: Sequence[keras.Layer], plan: Plan, settings: OptimizerSettings
-) -> list[tuple[list[keras.Layer], Plan]]:
-    """Runs of blocks that have one learning rate and one number of steps, each with its plan."""
-    runs = itertools.groupby(range(len(blocks)), lambda index: plan.above(index).pace(settings))
-    indices = [list(run) for _, run in runs]
-    return [([blocks[index] for index in run], plan.above(run[0])) for run in indices]
+class Supervised(Method):
+    """Greedy training, one layer after another, of any Keras layers.
+
+    Args:
+        depth: The number of layers.
+        block: Makes a new block, given its index from 0.
+        head: Makes a new head that ends in logits, given the number of classes.
+        optimizer: Makes a new Keras optimizer for a block and its head, given their `Plan`.
+        loss: A Keras loss that takes integer labels and logits, or a function that gives each
+            example's loss. By default it is the cross-entropy.
+    """
+
+    def __init__(
+        self,
+        depth: int,
+        block: Callable[[int], keras.Layer],
+        head: Callable[[int], keras.Layer],
+        optimizer: Callable[[Plan], keras.optimizers.Optimizer],
+        loss: Loss | None = None,
+    ) -> None:
+        self.depth, self.block, self.head, self.optimizer = depth, block, head, optimizer
+        # A Keras loss averages over the batch, and its `call` does not.
+        self.loss: Loss = getattr(loss, "call", None) or loss or cross_entropy()
+
+    def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
+        """Add a block with a head for each of these layers, each a stage of its own."""
+        for index in layers:
+            stack = stack.extended(self.block(index), self.head(len(stack.class_names)))
+        return stack, [1] * len(layers)
+
+    def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
+        """Return a stage in which one optimizer trains the blocks and the head."""
+        group = WeightGroup([*blocks, head], self.optimizer(plan), plan)
+        return SupervisedStage(blocks, head, self.loss, [group], plan)

@@ -16,15 +16,15 @@ from matplotlib.figure import Figure
 
 import zoo
 from export.cli import console
-from trainers.data import decoding, holdout, sources
+from trainers.data import preparing, sources
 from trainers.data.batches import evaluation_batches
 from trainers.data.readers import Reader
 from trainers.data.splits import Data, Split
 from trainers.data.survey import Survey
-from trainers.loop import provenance, summary
 from trainers.probing.classifiers import PROBES, Examples, scaled
-from trainers.report import charts
+from trainers.report import charts, summary
 from trainers.settings import ProbeSettings
+from trainers.wiring import provenance
 from zoo import InputError, Stack, outputs, scoring
 from zoo.layers import pooling
 from zoo.pictures.view import View
@@ -74,13 +74,11 @@ def _with_dataset(settings: ProbeSettings) -> ProbeSettings:
 def _unseen_data(stack: Stack, settings: ProbeSettings) -> Data:
     """The decoded data, with nothing in its test split that the stack has trained on."""
     view, most = stack.preprocessing.view, max(settings.labels) * settings.draws
-    source = sources.open_source(settings, most)
-    seen = provenance.trained_on(settings.model, stack, settings, source)
+    spec, folder = settings.data_spec(), Path(tempfile.gettempdir())
+    source = sources.open_source(spec, most)
+    seen = provenance.trained_on(settings.model, stack, spec, source)
     view = dataclasses.replace(view, scale=Survey(source.train).scale(view.scale))
-    data = decoding.decoded(source, view, False, settings.cache_gb, Path(tempfile.gettempdir()))
-    if data.coloured:
-        console.say(f"The model sees in grey, so {data.coloured:,} pictures lose their colour.")
-    data = holdout.divided(data, settings, seen)
+    data = preparing.by_content(source, spec, view, seen, folder, trained_model="model").data
     if not data.test:
         raise InputError(
             f"{settings.model} has trained on the pictures of {settings.dataset}, so none is left "

@@ -1,33 +1,31 @@
 """The charts that a run's metrics give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from trainers.loop.method import Curve
 from trainers.report.charts import Chart, Points
 
 Rows = list[dict[str, Any]]
 
-# A key of a curve's points: its caption, and the key of a dashed line beside it.
-_LEARNING = {
-    "loss": ("Training loss", ""),
-    "accuracy": ("Accuracy in training, and dashed on validation pictures", "validation_accuracy"),
-    "generator_loss": ("The generator's loss", ""),
-    "validation_psnr": (
-        "Inpainting's PSNR, and dashed the mean picture's",
-        "validation_mean_fill_psnr",
+_USUAL = (
+    Curve("loss", "Training loss", "Loss"),
+    Curve(
+        "accuracy",
+        "Accuracy in training, and dashed on validation pictures",
+        "Accuracy",
+        dashed="validation_accuracy",
+        percent=True,
     ),
-    "validation_ssim": (
-        "Inpainting's SSIM, and dashed the mean picture's",
-        "validation_mean_fill_ssim",
-    ),
-    "mean_activation": ("The hidden units' mean activation", ""),
-    "dead_filters": ("Dead filters", ""),
-}
-_CONSTRAINTS = {"bound_usage": ("The fullest bound's use", ""), "duality_gap": ("Duality gap", "")}
-_SHARES = ("accuracy", "bound_usage")
+)
+_CONSTRAINTS = (
+    Curve("bound_usage", "The fullest bound's use", "Bound usage", percent=True),
+    Curve("duality_gap", "Duality gap", "Duality gap"),
+)
 
 
 def by_layer(rows: Rows) -> Chart | None:
+    """Return the chart of accuracy by layer, if several layers have one."""
     keys = {"test": "accuracy", "validation": "validation_accuracy"}
     lines = {name: points for name, key in keys.items() if (points := _points(rows, "layer", key))}
     return (
@@ -37,24 +35,32 @@ def by_layer(rows: Rows) -> Chart | None:
     )
 
 
-def learning(rows: Rows) -> dict[str, Chart]:
-    return dict(_by_epoch(rows, _LEARNING))
+def learning(rows: Rows, own: Sequence[Curve]) -> dict[str, Chart]:
+    """Return a chart of every metric by epoch, by caption. `own` has the method's curves."""
+    curves = [*_USUAL, *own]
+    drawn = {"epoch"} | {
+        key for each in (*curves, *_CONSTRAINTS) for key in (each.key, each.dashed)
+    }
+    for key in sorted({key for row in rows for point in row["curve"] for key in point} - drawn):
+        name = key.replace("_", " ").capitalize()
+        curves.append(Curve(key, name, name))
+    return dict(_by_epoch(rows, curves))
 
 
 def constraints(rows: Rows) -> dict[str, Chart]:
+    """Return the charts of the bounds' use and of the duality gap, by caption."""
     return dict(_by_epoch(rows, _CONSTRAINTS))
 
 
-def _by_epoch(rows: Rows, keys: dict[str, tuple[str, str]]) -> Iterator[tuple[str, Chart]]:
+def _by_epoch(rows: Rows, curves: Sequence[Curve]) -> Iterator[tuple[str, Chart]]:
     def lines(key: str) -> dict[str, Points]:
         found = {f"layer {row['layer']}": _points(row["curve"], "epoch", key) for row in rows}
         return {name: points for name, points in found.items() if points}
 
-    for key, (caption, dashed) in keys.items():
-        if solid := lines(key):
-            name = key.removeprefix("validation_").replace("_", " ")
-            label = name.upper() if name in ("psnr", "ssim") else name.capitalize()
-            yield caption, Chart("Epoch", label, solid, lines(dashed), key in _SHARES)
+    for curve in curves:
+        if solid := lines(curve.key):
+            chart = Chart("Epoch", curve.label, solid, lines(curve.dashed), curve.percent)
+            yield curve.caption, chart
 
 
 def _points(rows: Rows, x: str, y: str) -> Points:

@@ -2,32 +2,53 @@
 
 import base64
 import io
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from export.cli.settings import spell
 from trainers.drawing import tiles
-from trainers.loop import summary
-from trainers.loop.setup import Setup
-from trainers.report import charts, curves, mistakes
-from trainers.settings import LayerwiseSettings
-from zoo import Stack, storage
+from trainers.loop.listener import RunState
+from trainers.report import charts, curves, mistakes, summary
+from zoo import storage
 from zoo.layers import refinements
 
 _THUMBNAIL, _LARGEST_SHEET, _MOST_FILTERS = 128, 1600, 128
 
 
+class Heading(NamedTuple):
+    """What a report says about a run as a whole.
+
+    Attributes:
+        title: The name of the experiment and of its data.
+        uses_labels: Whether the method learns from the pictures' classes.
+        command: A shell command that repeats the run, if there is one.
+    """
+
+    title: str
+    uses_labels: bool
+    command: str = ""
+
+
 def write_report(
-    setup: Setup, stack: Stack, probabilities: np.ndarray | None, pictures: Mapping[str, Path]
+    state: RunState,
+    heading: Heading,
+    probabilities: np.ndarray | None,
+    pictures: Mapping[str, Path],
 ) -> None:
-    """`probabilities` are the last head's on the test split; `pictures` are files, by caption."""
-    metrics, names, test = setup.run.metrics, list(stack.class_names), setup.data.test
+    """Write a finished run's `report.html`.
+
+    Args:
+        state: The run.
+        heading: What to say about it as a whole.
+        probabilities: The last head's on the test split, if there are both.
+        pictures: Files to show, by their captions.
+    """
+    setup, stack, method = state.setup, state.stack, state.method
+    metrics, names, test = state.metrics, list(stack.class_names), setup.data.test
     rows, view = metrics["layers"], stack.preprocessing.view
     sheets = {caption: np.asarray(Image.open(path)) for caption, path in pictures.items()}
     if (filters := refinements.pixel_filters(stack.blocks[0])) is not None:
@@ -38,35 +59,25 @@ def write_report(
         errors = mistakes.confusions(test.labels, probabilities.argmax(1), names)
         errors["worst"] = mistakes.worst(test, probabilities, names, view)
     page = _template().render(
-        settings=setup.settings,
-        dataset=Path(setup.settings.dataset).name,
+        title=heading.title,
+        seed=setup.options.seed,
         machine=setup.machine.summary,
         metrics=metrics,
         last=rows[-1],
         seconds=sum(row["seconds"] for row in rows),
-        classes=names if setup.settings.needs_labels else [],
+        classes=names if heading.uses_labels else [],
         view=view,
-        table=summary.table(metrics, top5=len(names) > 10),
+        table=summary.table(metrics, method.columns, len(names)),
         about_test=summary.describe_test(metrics["test"]) if errors else "",
         failures=summary.failures(metrics),
         by_layer=curves.by_layer(rows),
-        learning=curves.learning(rows),
+        learning=curves.learning(rows, method.curves),
         constraints=curves.constraints(rows),
         sheets=sheets,
         errors=errors,
-        command=command_of(setup.settings),
+        command=heading.command,
     )
     storage.write_text(setup.run.path / "report.html", page.encode(errors="replace").decode())
-
-
-def command_of(settings: LayerwiseSettings) -> str:
-    """A shell command for the same run, with the flags that are not at their defaults."""
-    flags = [
-        f"--{name}={shlex.quote(spell(getattr(settings, name)))}"
-        for name, each in settings.flags().items()
-        if getattr(settings, name) != each.default and name not in ("run_dir", "overwrite")
-    ]
-    return " ".join([f"python -m {settings.trainer}", *flags])
 
 
 def _template() -> jinja2.Template:

@@ -1,7 +1,7 @@
 """The trainers' flags, as frozen dataclasses. Importing them does not import TensorFlow."""
 
 from trainers.settings.belief import BeliefSettings
-from trainers.settings.common import DataSettings, LayerwiseSettings, at_layer
+from trainers.settings.common import DataSettings, LayerwiseSettings
 from trainers.settings.constrained import ConstrainedSettings
 from trainers.settings.generate import GenerateSettings
 from trainers.settings.greedy import GreedySettings
@@ -19,5 +19,4 @@ __all__ = [
     "LayerwiseSettings",
     "OptimizerSettings",
     "ProbeSettings",
-    "at_layer",
 ]

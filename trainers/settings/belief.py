@@ -4,7 +4,8 @@ import dataclasses
 from typing import ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
-from trainers.settings.common import LayerwiseSettings, at_layer
+from trainers.per_layer import at_layer
+from trainers.settings.common import LayerwiseSettings
 from trainers.settings.optimizer import PATH_OPTIMIZERS, Optimizer
 
 _inherited = LayerwiseSettings.with_default

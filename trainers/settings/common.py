@@ -1,21 +1,15 @@
 """Flags that do not depend on how a layer is trained."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, Settings, flag
 from export.cli.shared import SERVING_ROOT, OutputSettings, check_serving_root
+from trainers.data.options import Augmentation, DataSpec, Framing
+from trainers.per_layer import at_layer
 from trainers.settings.optimizer import OptimizerSettings
 
-T = TypeVar("T")
 MAX_LAYERS, MAX_WIDTH = 1000, 2**15
-
-
-def at_layer(values: Sequence[T] | None, index: int) -> T:
-    """A per-layer flag's value for a layer, counted from 0. Its last value repeats."""
-    assert values, "A flag's default is filled in before any layer asks for it."
-    return values[min(index, len(values) - 1)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,17 +18,19 @@ class DataSettings(Settings):
 
     needs_labels: ClassVar[bool] = True
 
-    # A run compares the data itself when it resumes, so the flags that locate it are free.
+    # A run compares the data itself when it resumes, so the flags that locate it may change.
     dataset: str = flag(
         "sample",
         "sample (bundled), a TFDS name, a folder of pictures, or an .npz with x_train, y_train, "
         "x_test and y_test.",
         path=True,
-        free=True,
+        affects_weights=False,
     )
-    data_dir: str | None = flag(None, "Where TFDS keeps data sets.", path=True, free=True)
+    data_dir: str | None = flag(
+        None, "Where TFDS keeps data sets.", path=True, affects_weights=False
+    )
     manual_dir: str | None = flag(
-        None, "Where TFDS finds files that you download yourself.", path=True, free=True
+        None, "Where TFDS finds files that you download yourself.", path=True, affects_weights=False
     )
     classes: tuple[str, ...] | None = flag(None, "Use only the classes with these names.")
     validation_fraction: float = flag(
@@ -52,8 +48,14 @@ class DataSettings(Settings):
         "Decoded pictures are kept in a temporary file if they fit in this many gigabytes. "
         "It changes speed only.",
         minimum=0,
-        free=True,
+        affects_weights=False,
     )
+
+    def data_spec(self) -> DataSpec:
+        """Return which pictures these flags choose, and how they divide them."""
+        return DataSpec(
+            **{each.name: getattr(self, each.name) for each in dataclasses.fields(DataSpec)}
+        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,14 @@ class PictureSettings(Settings):
         if self.image_size:
             object.__setattr__(self, "image_size", (self.image_size[0], self.image_size[-1]))
 
+    def framing(self) -> Framing:
+        """Return how these flags bring pictures to one size."""
+        return Framing(self.image_size, self.fit, self.crop_fraction)
+
+    def augmentation(self) -> Augmentation:
+        """Return how these flags vary the training pictures."""
+        return Augmentation(self.shift, self.flip, self.random_crop)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(OutputSettings):
@@ -99,10 +109,12 @@ class RunSettings(OutputSettings):
         "Where everything is written; by default runs/EXPERIMENT-DATASET, with -seedN added if "
         "another seed's run is there. The same command again resumes.",
         path=True,
-        free=True,
+        affects_weights=False,
     )
     experiment: str = flag(
-        "greedy", "Names the default --run_dir; a flagfile sets it to its own name.", free=True
+        "greedy",
+        "Names the default --run_dir; a flagfile sets it to its own name.",
+        affects_weights=False,
     )
     epochs: tuple[float, ...] | None = flag(
         None,
@@ -120,10 +132,12 @@ class RunSettings(OutputSettings):
         "TF_CONFIG adds workers.",
         minimum=1,
         maximum=256,
-        free=True,
+        affects_weights=False,
     )
-    serving_root: str | None = flag(None, SERVING_ROOT, free=True)
-    checkpoint_seconds: float = flag(120.0, "The time between checkpoints.", minimum=0, free=True)
+    serving_root: str | None = flag(None, SERVING_ROOT, affects_weights=False)
+    checkpoint_seconds: float = flag(
+        120.0, "The time between checkpoints.", minimum=0, affects_weights=False
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -147,10 +161,13 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
         "Stop after training this many layers. Run again with more, and the stack grows.",
         minimum=1,
         maximum=MAX_LAYERS,
-        free=True,
+        affects_weights=False,
     )
     base: str | None = flag(
-        None, "Build on the frozen blocks of this run, preset or .keras file.", path=True, free=True
+        None,
+        "Build on the frozen blocks of this run, preset or .keras file.",
+        path=True,
+        affects_weights=False,
     )
     base_layers: int | None = flag(None, "Use only this many of the base's layers.", minimum=1)
     feature_grid: int | None = flag(
@@ -164,13 +181,13 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
         None,
         "Stop once this many layers in a row have not raised the best validation accuracy.",
         minimum=1,
-        free=True,
+        affects_weights=False,
     )
     placement: Literal["batch", "layers"] = flag(
         "batch",
         "What each device gets: a share of the batch or, where layers train side by side, "
         "layers of its own.",
-        free=True,
+        affects_weights=False,
     )
 
     def __post_init__(self) -> None:
@@ -187,10 +204,15 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
 
     @property
     def depth(self) -> int:
+        """The number of layers to train."""
         return self.max_layers or len(self.widths)
 
-    def deciding(self, name: str, layers: int) -> Any:
-        """As much of a flag's value as decides what the first `layers` layers learn."""
+    def first_epoch(self) -> int:
+        """Return the number that the first epoch has when its batches are drawn."""
+        return 0
+
+    def value_for_layers(self, name: str, layers: int) -> Any:
+        """Return the part of a flag's value that affects the first `layers` layers."""
         value = getattr(self, name)
         if value is None or not self.flags()[name].about.per_layer:
             return value

@@ -1,10 +1,12 @@
 """The flags of `trainers.constrained`."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
+from trainers.per_layer import at_layer
 from trainers.settings.common import MAX_LAYERS, LayerwiseSettings
 from trainers.settings.optimizer import Optimizer
 
@@ -36,7 +38,12 @@ class WholeNetworkSettings(LayerwiseSettings):
             if count > most:
                 yield f"--{name} has {count} values, and only {most} can be used. Give no more."
 
-    def deciding(self, name: str, layers: int) -> Any:
+    def first_epoch(self) -> int:
+        """Return the number of epochs, from which stored runs of these trainers count theirs."""
+        return math.ceil(at_layer(self.epochs, 0))
+
+    def value_for_layers(self, name: str, layers: int) -> Any:
+        """Return the whole value, since all layers train together."""
         return getattr(self, name)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
-from trainers.settings.common import MAX_WIDTH, LayerwiseSettings, at_layer
+from trainers.per_layer import at_layer
+from trainers.settings.common import MAX_WIDTH, LayerwiseSettings
 from trainers.settings.optimizer import PATH_OPTIMIZERS
 
 Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
@@ -63,12 +64,16 @@ class GreedySettings(LayerwiseSettings):
     )
     prune_at: float = flag(
         0.6,
-        "The share of a layer's steps after which they go. The rest adapts to the loss.",
+        "When to prune, as a fraction of the layer's training steps. The rest adapt to the loss.",
         minimum=0,
         maximum=1,
     )
     exit_tolerance: float = flag(
-        0.005, "The accuracy that answering early may lose.", minimum=0, maximum=1, free=True
+        0.005,
+        "The accuracy that answering early may lose.",
+        minimum=0,
+        maximum=1,
+        affects_weights=False,
     )
 
     def __post_init__(self) -> None:
@@ -122,9 +127,10 @@ class GreedySettings(LayerwiseSettings):
     def downsampling(self, index: int) -> str:
         return self.downsample[index] if index < len(self.downsample) else "none"
 
-    def deciding(self, name: str, layers: int) -> Any:
+    def value_for_layers(self, name: str, layers: int) -> Any:
+        """Include the blocks to come, where a `next` head has already trained them."""
         if name in ("widths", "downsample", "bias") and at_layer(self.head, layers - 1) == "next":
             layers += self.k - 1
         if name == "downsample":
             return tuple(self.downsampling(index) for index in range(layers))
-        return super().deciding(name, layers)
+        return super().value_for_layers(name, layers)

@@ -28,7 +28,10 @@ class InpaintSettings(WholeNetworkSettings):
     generator_rate: float = flag(0.001, "The peak rate of the generator's Adam.", minimum=0)
     hide: Part = flag("centre", "The part of unseen pictures that is inpainted, to score the GAN.")
     scored_pictures: int = flag(
-        128, "How many are inpainted after each epoch, and at the end.", minimum=1, free=True
+        128,
+        "How many are inpainted after each epoch, and at the end.",
+        minimum=1,
+        affects_weights=False,
     )
 
     widths: tuple[int, ...] = _inherited("widths", (32,))

@@ -1,42 +1,45 @@
 """A run's metrics, as it tells them to its user."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from export.cli import console
 from trainers.data.splits import Data
+from trainers.loop.method import Column
 from zoo import scoring
 from zoo.phrases import some
 
-# Key in a layer's metrics: its title, and how to write it.
-_SCORES: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "accuracy": ("test accuracy", console.percent),
-    "accuracy_interval": ("95% interval", lambda ends: "{:.1%} to {:.1%}".format(*ends)),
-    "balanced_accuracy": ("balanced", console.percent),
-    "top5_accuracy": ("top-5", console.percent),
-    "validation_accuracy": ("validation", console.percent),
-    "reconstruction_error": ("reconstruction error", "{:.4f}".format),
-    "mean_activation": ("mean activation", "{:.4f}".format),
-    "dead_filters": ("dead filters", str),
-    "psnr": ("test PSNR", "{:.2f}".format),
-    "ssim": ("SSIM", "{:.3f}".format),
-    "mean_fill_psnr": ("mean picture's PSNR", "{:.2f}".format),
-    "bound_usage": ("bound used", console.percent),
-    "duality_gap": ("duality gap", "{:.3g}".format),
-}
-_SIZES: dict[str, tuple[str, Callable[[Any], str]]] = {
+_PERCENT = "{:.2%}"
+_HEAD_SCORES = (
+    Column("accuracy", "test accuracy", _PERCENT),
+    Column("accuracy_interval", "95% interval", "{0[0]:.1%} to {0[1]:.1%}"),
+    Column("balanced_accuracy", "balanced", _PERCENT),
+    Column("top5_accuracy", "top-5", _PERCENT),
+    Column("validation_accuracy", "validation", _PERCENT),
+)
+_BOUNDS = (
+    Column("bound_usage", "bound used", _PERCENT),
+    Column("duality_gap", "duality gap", "{:.3g}"),
+)
+# By key in a layer's metrics: the column's title, and how to write a value.
+Writers = dict[str, tuple[str, Callable[[Any], str]]]
+_SIZES: Writers = {
     "map_shape": ("map", lambda shape: " x ".join(map(str, shape))),
     "parameters": ("parameters", "{:,}".format),
     "flops": ("MFLOP", lambda flops: f"{flops / 1e6:,.1f}"),
     "seconds": ("seconds", "{:.1f}".format),
 }
+_MOST_CLASSES_WITHOUT_TOP_5 = 10
 
 
-def announce(row: dict[str, Any]) -> None:
-    """One line for a layer that has just finished, and any warning about it."""
-    for key, (title, write) in _SCORES.items():
+def announce(row: dict[str, Any], own: Sequence[Column]) -> None:
+    """Print a line for a layer that has just finished, and any warning about it.
+
+    `own` has the method's columns, which serve where the layer has no accuracy.
+    """
+    for key, (title, write) in _scores(own).items():
         if row.get(key) is not None:
             console.say(f"Layer {row['layer']}: {title} {write(row[key])}")
             break
@@ -45,7 +48,7 @@ def announce(row: dict[str, Any]) -> None:
 
 
 def about_test(data: Data) -> dict[str, Any]:
-    """What a reader has to know of the test split to judge a score on it."""
+    """Return what a reader has to know of the test split to judge a score on it."""
     labels = data.test.labels if data.test else np.empty(0, int)
     untested = np.setdiff1d(data.train.labels, labels)
     return {
@@ -58,7 +61,7 @@ def about_test(data: Data) -> dict[str, Any]:
 
 
 def describe_test(test: dict[str, Any]) -> str:
-    """A sentence on what the scores rest on, from the result of `about_test`."""
+    """Return a sentence on what the scores rest on, from the result of `about_test`."""
     count, distinct = test["pictures"], test["distinct_pictures"]
     copies = f", of which {distinct:,} are distinct" if distinct < count else ""
     return (
@@ -68,7 +71,7 @@ def describe_test(test: dict[str, Any]) -> str:
 
 
 def untested(test: dict[str, Any]) -> list[str]:
-    """A sentence on the classes that no score speaks for, if there are any."""
+    """Return a sentence on the classes that no score speaks for, if there are any."""
     if not test["pictures"]:
         return ["There is no test score, since the base has trained on all of these pictures."]
     names = test["untested_classes"]
@@ -76,16 +79,16 @@ def untested(test: dict[str, Any]) -> list[str]:
 
 
 def failures(metrics: dict[str, Any]) -> list[str]:
-    """What the last layer's accuracy could hide, in plain sentences."""
+    """Return what the last layer's accuracy could hide, in plain sentences."""
     if "test" not in metrics:
         return []
     last = metrics["layers"][-1]
     return scoring.failures(last, f"Layer {last['layer']}") + untested(metrics["test"])
 
 
-def show(metrics: dict[str, Any], top5: bool) -> None:
+def show(metrics: dict[str, Any], own: Sequence[Column], classes: int) -> None:
     """Print the closing table, and what has to be said beside it."""
-    console.table(*table(metrics, top5))
+    console.table(*table(metrics, own, classes))
     if metrics.get("test", {}).get("pictures"):
         console.say(describe_test(metrics["test"]))
     for failure in failures(metrics):
@@ -94,8 +97,17 @@ def show(metrics: dict[str, Any], top5: bool) -> None:
         console.say(f"Early exit needs {early['arithmetic']:.0%} of the last layer's arithmetic.")
 
 
-def table(metrics: dict[str, Any], top5: bool) -> tuple[list[str], list[list[str]]]:
-    """The header and rows, with the columns that some layer has a value for."""
+def table(
+    metrics: dict[str, Any], own: Sequence[Column], classes: int
+) -> tuple[list[str], list[list[str]]]:
+    """Return the closing table's header and rows, with the columns that have any value.
+
+    Args:
+        metrics: The contents of `metrics.json`.
+        own: The method's columns.
+        classes: The number of classes.
+    """
+    top5 = classes > _MOST_CLASSES_WITHOUT_TOP_5
     rows = list(metrics["layers"])
     if sum(row["accuracy"] is not None for row in rows) > 1:
         rows += [{"layer": "ensemble"} | metrics["ensemble"]] if "ensemble" in metrics else []
@@ -104,7 +116,7 @@ def table(metrics: dict[str, Any], top5: bool) -> tuple[list[str], list[list[str
     wanted = {"top5_accuracy": top5, "balanced_accuracy": metrics.get("test", {}).get("uneven")}
     columns = {
         key: column
-        for key, column in ({"layer": ("layer", str)} | _SCORES | _SIZES).items()
+        for key, column in ({"layer": ("layer", str)} | _scores(own) | _SIZES).items()
         if any(row.get(key) is not None for row in rows) and wanted.get(key, True)
     }
     cells = [
@@ -112,3 +124,9 @@ def table(metrics: dict[str, Any], top5: bool) -> tuple[list[str], list[list[str
         for row in rows
     ]
     return [title for title, _ in columns.values()], cells
+
+
+def _scores(own: Sequence[Column]) -> Writers:
+    return {
+        each.key: (each.title, each.template.format) for each in (*_HEAD_SCORES, *own, *_BOUNDS)
+    }

@@ -1,11 +1,13 @@
 """From flags to an architecture. It needs no TensorFlow, so it serves on any Keras back end."""
 
-from trainers.settings import GreedySettings, at_layer
+from trainers.per_layer import at_layer
+from trainers.settings import GreedySettings
 from trainers.settings.optimizer import PATH_OPTIMIZERS
 from zoo.architecture import Architecture, LayerDesign
 
 
 def architecture_of(settings: GreedySettings) -> Architecture:
+    """Return the blocks and heads that these flags describe."""
     layers = [
         LayerDesign(
             width=at_layer(settings.widths, index),

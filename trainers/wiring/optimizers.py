@@ -1,4 +1,4 @@
-"""From flags to a Keras optimizer."""
+"""From flags to Keras optimizers and their learning rates."""
 
 import dataclasses
 import functools
@@ -7,11 +7,15 @@ from typing import Any, TypeVar
 
 import keras
 
-from trainers.settings import OptimizerSettings, at_layer
+from trainers.methods.optimization import Optimization, Rates
+from trainers.per_layer import at_layer
+from trainers.settings import OptimizerSettings
 from zoo import constraints, optimizers
-from zoo.layers import AuxiliaryHead, ResidualUnit
 
 S = TypeVar("S", bound=OptimizerSettings)
+
+# What adaptive steps clip to, for the optimizers whose steps grow with the gradient.
+_LONGEST_GRADIENT = 1.0
 
 SETS: dict[str, type[constraints.ConstraintSet]] = {
     "frobenius": constraints.FrobeniusBall,
@@ -37,35 +41,50 @@ def with_defaults(settings: S) -> S:
     )
 
 
-def schedule(settings: OptimizerSettings, peak: float, steps: int, steps_per_epoch: int) -> Any:
-    """The learning rate at each step. After `steps` it is 0, while other layers train on."""
-    if not settings.rate_drops:
-        return optimizers.Triangle(peak, steps, settings.warmup)
-    drops = [step for epoch in settings.rate_drops if (step := epoch * steps_per_epoch) < steps]
-    return keras.optimizers.schedules.PiecewiseConstantDecay(
-        [step - 1 for step in (*drops, steps)],
-        [*(peak * settings.rate_drop_factor**count for count in range(len(drops) + 1)), 0.0],
+def optimization_of(settings: OptimizerSettings, residual: bool = False) -> Optimization:
+    """Return the optimizer and the rates that these flags describe.
+
+    Args:
+        settings: The flags.
+        residual: Whether the network has shortcuts, so that the small kernels of its branches
+            must keep their own norm under adaptive orthogonal steps.
+    """
+    settings = with_defaults(settings)
+    assert settings.learning_rate is not None
+    drops = settings.rate_drops or ()
+    clips = settings.adaptive and settings.optimizer in ("sgd", "orthogonal")
+    described = max(len(settings.constraint or ()), len(settings.radius or ()), 1)
+    return Optimization(
+        functools.partial(_optimizer, settings, residual),
+        Rates(settings.learning_rate, settings.warmup, drops, settings.rate_drop_factor),
+        settings.weight_decay,
+        _LONGEST_GRADIENT if clips else None,
+        tuple(_bound(settings, index) for index in range(described)),
     )
 
 
-def make_optimizer(
-    settings: OptimizerSettings, rate: Any, layers: Sequence[keras.Layer], first: int
+def _optimizer(
+    settings: OptimizerSettings,
+    residual: bool,
+    rate: Any,
+    blocks: Sequence[keras.Layer],
+    head: keras.Layer | None,
+    first: int,
 ) -> keras.optimizers.Optimizer:
-    """For blocks and then any head. `first` indexes per-layer flags for the first block."""
-    settings = with_defaults(settings)
+    layers = list(blocks) if head is None else [*blocks, head]
     momentum, adaptive = settings.momentum, settings.adaptive
     assert momentum is not None
     match settings.optimizer:
         case "orthogonal":
             precision = "bfloat16" if layers[0].compute_dtype == "bfloat16" else "float32"
-            own_norm = adaptive and any(isinstance(layer, ResidualUnit) for layer in layers)
+            own_norm = adaptive and residual
             return optimizers.OrthogonalSGD(rate, momentum, precision=precision, own_norm=own_norm)
         case "sgd":
             return keras.optimizers.SGD(rate, momentum)
         case "adam":
             return keras.optimizers.Adam(rate, momentum)
         case "frank_wolfe":
-            sets = _sets(settings, layers, first)
+            sets = _sets(settings, layers, first, last=first + len(blocks) - 1)
             return optimizers.FrankWolfe(rate, sets, momentum, settings.constrain_vectors, adaptive)
         case "path_cg":
             radius = at_layer(settings.radius or [None], first)
@@ -75,7 +94,7 @@ def make_optimizer(
 
 
 def _sets(
-    settings: OptimizerSettings, layers: Sequence[keras.Layer], first: int
+    settings: OptimizerSettings, layers: Sequence[keras.Layer], first: int, last: int
 ) -> dict[str, constraints.ConstraintSet | None]:
     @functools.cache  # Layers with the same flags share a set, which network_tv then spans.
     def named(name: str, radius: float | None) -> constraints.ConstraintSet | None:
@@ -85,16 +104,13 @@ def _sets(
             None if name == "none" else SETS[name](radius, expansion=settings.expansion, **options)
         )
 
-    sets = {}
-    for index, layer in enumerate(layers, first):
-        head = isinstance(layer, AuxiliaryHead)
-        name = at_layer(settings.constraint or ["frobenius"], index - head)
-        radius = at_layer(settings.radius or [None], index - head)
-        sets[layer.name] = named(name, radius)
-    return sets
+    # A head is bounded as the block beneath it is.
+    return {
+        layer.name: named(*_bound(settings, min(index, last)))
+        for index, layer in enumerate(layers, first)
+    }
 
 
-def clear_momentum(optimizer: keras.optimizers.Optimizer) -> None:
-    for momentum in getattr(optimizer, "momentums", ()):
-        if momentum is not None:
-            momentum.assign(keras.ops.zeros(momentum.shape))
+def _bound(settings: OptimizerSettings, index: int) -> tuple[str, float | None]:
+    name = at_layer(settings.constraint or ["frobenius"], index)
+    return name, at_layer(settings.radius or [None], index)

@@ -23,7 +23,8 @@ class Predictor:
     ) -> None:
         def replica(images: Tensor, labels: Tensor) -> Tensor:
             inputs = stack.preprocessing.normalize(images)
-            return tf.stack(stack.propagate(inputs, max(heads), heads)[1], axis=1)
+            answers = stack.propagate(inputs, max(heads), heads)[1]
+            return tf.stack([tf.cast(each, tf.float32) for each in answers], axis=1)
 
         def predict(batch: Any) -> Tensor:
             return machine.strategy.gather(machine.strategy.run(replica, batch), axis=0)
@@ -33,9 +34,9 @@ class Predictor:
         self._batches = machine.distribute(batches, size)
         self._predict = tf.function(predict, autograph=False)
         self._heads = heads
-        self.labels = split.labels
+        self._count = len(split)
 
     def probabilities(self) -> dict[int, np.ndarray]:
-        """(N, classes) for each head's layer."""
+        """Return each head's probabilities (N, classes), by its layer."""
         padded = np.concatenate([self._predict(batch).numpy() for batch in self._batches])
-        return {layer: padded[: len(self.labels), n] for n, layer in enumerate(self._heads)}
+        return {layer: padded[: self._count, n] for n, layer in enumerate(self._heads)}

@@ -11,9 +11,11 @@ import zoo
 from export.cli import console
 from trainers import settings as flags
 from trainers.data import decoding, format_1, holdout
+from trainers.data.options import DataSpec
 from trainers.data.splits import Data
 from trainers.loop.run_directory import RunDirectory
-from trainers.settings import DataSettings, LayerwiseSettings
+from trainers.settings import LayerwiseSettings
+from trainers.wiring.stored import settings_of
 from zoo import InputError, Stack
 from zoo.pictures.scale import FULL_16_BITS
 from zoo.storage import STACK_FILE
@@ -27,43 +29,44 @@ _TRAINERS = (
 
 
 def stored_settings(model: str) -> LayerwiseSettings | None:
-    """The flags of the run that `--model` or `--base` names, if it names one."""
+    """Return the flags of the run that `--model` or `--base` names, if it is one and has any."""
     run = _run_of(model)
     kinds = {kind.trainer: kind for kind in _TRAINERS}
-    return run.stored(kinds[run.origin["trainer"]]) if run else None
+    kind = kinds.get(run.origin["trainer"]) if run else None
+    return settings_of(run, kind) if run and kind else None
 
 
-def trained_on(model: str, stack: Stack, settings: DataSettings, source: Data) -> np.ndarray:
-    """The fingerprints of the pictures that a stack has trained on.
+def trained_on(model: str, stack: Stack, spec: DataSpec, source: Data) -> np.ndarray:
+    """Return the fingerprints of the pictures that a stack has trained on.
 
     A stack of format 1 has no record of them, so they are found again from its run's data.
 
     Args:
         model: What the stack was loaded from.
         stack: The stack.
-        settings: The flags of the data set that it is about to be scored on.
+        spec: The data set that it is about to be scored on.
         source: That data set, undivided.
     """
     if stack.trained_on is not None:
         return stack.trained_on
-    if (found := _recovered(model, settings.dataset)) is not None:
+    if (found := _recovered(model, spec.dataset)) is not None:
         return found
     stored = stored_settings(model) if Path(model).expanduser().is_dir() else None
-    same_place = stored and Path(stored.dataset).resolve() == Path(settings.dataset).resolve()
+    same_place = stored and Path(stored.dataset).resolve() == Path(spec.dataset).resolve()
     if same_place or (stored and set(stack.class_names) & set(source.class_names)):
         raise InputError(
             f"{model} has no record of its training pictures, and its data has changed or gone, "
-            f"so a test split of {settings.dataset} could hold some of them. Restore that data; "
+            f"so a test split of {spec.dataset} could hold some of them. Restore that data; "
             f"or, if you know that it has not seen these, name {model}/{STACK_FILE} instead."
         )
     console.warn(
         f"{model} has no record of its training pictures. If any of them are in "
-        f"{settings.dataset}, the scores may be too high."
+        f"{spec.dataset}, the scores may be too high."
     )
     if len(source.splits()) > 1:
         return holdout.NOTHING
     # If this is the very data that it trained on, format 1 would divide it the same way.
-    whole = dataclasses.replace(settings, classes=None, max_examples=None, validation_fraction=0)
+    whole = dataclasses.replace(spec, classes=None, max_examples=None, validation_fraction=0)
     with contextlib.suppress(InputError):
         return _fingerprints(format_1.open_data(whole))
     return holdout.NOTHING
@@ -92,30 +95,32 @@ def _recovered(model: str, moved_to: str) -> np.ndarray | None:
     ):
         with contextlib.suppress(InputError, OSError):
             if not Path(stored.dataset).is_absolute() and stored.dataset != "sample":
-                dataset = _if_prepared(stored)
-            data = format_1.open_data(dataclasses.replace(stored, dataset=dataset), before)
+                dataset = _if_prepared(stored.data_spec())
+            data = format_1.open_data(
+                dataclasses.replace(stored.data_spec(), dataset=dataset), before
+            )
             if data.identity == run.origin["dataset"]:
-                return np.union1d(_fingerprints(data), of_base(stored, moved_to))
+                return np.union1d(_fingerprints(data), of_base(stored.base, moved_to))
     return None
 
 
-def of_base(settings: LayerwiseSettings, moved_to: str) -> np.ndarray:
-    """What the base of a run of format 1 has trained on, as far as that can be known."""
+def of_base(base: str | None, moved_to: str) -> np.ndarray:
+    """Return what the base of a run of format 1 has trained on, as far as that can be known."""
     found = None
     with contextlib.suppress(InputError):
-        found = zoo.load(settings.base).trained_on if settings.base else None
-    if found is None and settings.base:
-        found = _recovered(settings.base, moved_to)
+        found = zoo.load(base).trained_on if base else None
+    if found is None and base:
+        found = _recovered(base, moved_to)
     return holdout.NOTHING if found is None else found
 
 
-def _if_prepared(settings: DataSettings) -> str:
+def _if_prepared(spec: DataSpec) -> str:
     """The name of a TFDS data set, unless opening it would start a download."""
     from trainers.data.tfds import is_prepared
 
-    if not is_prepared(settings):
-        raise InputError(f"{settings.dataset} is no longer prepared.")
-    return settings.dataset
+    if not is_prepared(spec):
+        raise InputError(f"{spec.dataset} is no longer prepared.")
+    return spec.dataset
 
 
 def _fingerprints(data: Data) -> np.ndarray:

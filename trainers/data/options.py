@@ -1,0 +1,61 @@
+"""What a caller chooses about the data. Importing this module imports no numerical library."""
+
+import dataclasses
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSpec:
+    """Which pictures to read, and how to divide them.
+
+    Attributes:
+        dataset: `sample`, a TFDS name, a folder of pictures or an `.npz` file.
+        data_dir: Where TFDS keeps its data sets.
+        manual_dir: Where TFDS finds the files that the user has downloaded.
+        classes: The names of the classes to use; by default all.
+        validation_fraction: The fraction of the training pictures that is kept for validation.
+        max_examples: The most pictures to use of each split.
+        seed: Chooses those pictures, and the validation pictures.
+        needs_labels: Whether a data set without classes is refused.
+        cache_gb: The most gigabytes of decoded pictures to keep in a temporary file.
+    """
+
+    dataset: str = "sample"
+    data_dir: str | None = None
+    manual_dir: str | None = None
+    classes: tuple[str, ...] | None = None
+    validation_fraction: float = 0.05
+    max_examples: int | None = None
+    seed: int = 0
+    needs_labels: bool = True
+    cache_gb: float = 16.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """How pictures are brought to one size. What is None comes from the base or from the data.
+
+    Attributes:
+        image_size: The height and width.
+        fit: How a picture of another shape is made to fit.
+        crop_fraction: The fraction of each side that the centre crop keeps in evaluation.
+    """
+
+    image_size: tuple[int, ...] | None = None
+    fit: Literal["crop", "stretch"] | None = None
+    crop_fraction: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """How training pictures are varied.
+
+    Attributes:
+        shift: The most pixels by which a picture is shifted, onto black.
+        flip: Whether each picture is mirrored in every other epoch.
+        random_crop: Whether to take random resized crops, in place of shifts.
+    """
+
+    shift: int = 0
+    flip: bool = False
+    random_crop: bool = False

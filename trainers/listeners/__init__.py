@@ -1,0 +1,1 @@
+"""What becomes of a run's results. Each module has a `trainers.loop.listener.Listener`."""

@@ -1,0 +1,43 @@
+"""Giving a finished stack the thresholds at which its lower heads may answer."""
+
+import numpy as np
+
+from trainers.listeners.scoring import Scoring, probabilities_of
+from trainers.loop.listener import Listener, Row, RunState
+from zoo import early_exit
+
+
+class EarlyExit(Listener):
+    """Fits the thresholds on the validation split, and adds "early_exit" to the run's metrics.
+
+    Args:
+        scoring: An earlier listener, which has the heads' answers to the test split.
+        tolerance: The accuracy that answering early may lose.
+    """
+
+    def __init__(self, scoring: Scoring, tolerance: float) -> None:
+        self._scoring, self.tolerance = scoring, tolerance
+
+    def layers_saved(self, state: RunState, rows: list[Row]) -> None:
+        """Drop the figures of a shallower stack."""
+        state.metrics.pop("early_exit", None)
+
+    def growth_ended(self, state: RunState) -> None:
+        """Fit and score the thresholds, if the stack has several heads and ends in one."""
+        heads, validation = state.stack.headed_layers, state.setup.data.validation
+        state.metrics.pop("early_exit", None)
+        if len(heads) < 2 or heads[-1] < state.stack.depth or not validation:
+            return
+        unseen, labels = probabilities_of(state, heads, validation), validation.labels
+        thresholds = early_exit.fit_thresholds(state.stack, unseen, labels, self.tolerance)
+        if thresholds != state.stack.exit_thresholds:
+            state.save_stack(state.stack.with_exits(thresholds))
+        predictions = self._scoring.predictions or unseen
+        answers, exits, arithmetic = early_exit.outcome(state.stack, predictions)
+        state.metrics["early_exit"] = self._scoring.scores(answers) | {
+            "arithmetic": arithmetic,
+            "exits": [
+                {"layer": n, "threshold": thresholds.get(n), "share": float(np.mean(exits == n))}
+                for n in (*thresholds, state.stack.depth)
+            ],
+        }

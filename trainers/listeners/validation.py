@@ -1,0 +1,61 @@
+"""Scores on the validation split, and stopping when they no longer rise."""
+
+from export.cli import console
+from trainers.listeners.predictor import Predictor
+from trainers.loop.listener import Listener, Row, RunState, Training
+from zoo.scoring import accuracy
+
+
+class Validation(Listener):
+    """Adds the heads' validation accuracy, and the method's own scores, to each epoch's metrics."""
+
+    def __init__(self) -> None:
+        self._predictor: Predictor | None = None
+
+    def training_started(self, state: RunState, training: Training) -> None:
+        """Prepare to run the working copy's heads."""
+        setup, stack = state.setup, training.stack
+        if setup.data.validation and (heads := stack.headed_layers):
+            split, size = setup.data.validation, setup.options.batch_size
+            self._predictor = Predictor(setup.machine, stack, heads, split, size)
+
+    def epoch_ended(
+        self, state: RunState, training: Training, step: int, points: dict[int, dict[str, float]]
+    ) -> None:
+        """Score the working copy."""
+        data = state.setup.data
+        if not data.validation:
+            return
+        scores = state.method.scores(training.stack, data.validation, data.train)
+        points[training.stack.depth] |= {f"validation_{name}": x for name, x in scores.items()}
+        predictions = self._predictor.probabilities() if self._predictor else {}
+        for layer, probabilities in predictions.items():
+            points[layer]["validation_accuracy"] = accuracy(probabilities, data.validation.labels)
+
+    def training_ended(self, state: RunState, training: Training, results: dict[int, Row]) -> None:
+        """Let go of the working copy."""
+        self._predictor = None
+
+    def layers_saved(self, state: RunState, rows: list[Row]) -> None:
+        """Give each row its last epoch's accuracy, or None."""
+        for row in rows:
+            last = row["curve"][-1] if row["curve"] else {}
+            row["validation_accuracy"] = last.get("validation_accuracy")
+
+
+class Patience(Listener):
+    """Stops a run once this many layers in a row have not raised the best validation accuracy."""
+
+    def __init__(self, layers: int) -> None:
+        self.layers = layers
+
+    def should_stop(self, state: RunState) -> bool:
+        """Return whether the best layer lies that far down, and if so say which it is."""
+        scored = [row for row in state.metrics["layers"] if row["validation_accuracy"] is not None]
+        if not scored:
+            return False
+        best = max(scored, key=lambda row: row["validation_accuracy"])["layer"]
+        if state.stack.depth - best < self.layers:
+            return False
+        console.say(f"Validation accuracy has not risen since layer {best}, so no more are added.")
+        return True

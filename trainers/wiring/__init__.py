@@ -1,0 +1,1 @@
+"""From settings to plain objects. Nothing beneath this package knows about flags."""

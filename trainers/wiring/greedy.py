@@ -1,0 +1,22 @@
+"""From the flags of `trainers.greedy` to its method."""
+
+from trainers.methods.greedy import Greedy
+from trainers.methods.pruning import Pruning
+from trainers.methods.supervised import cross_entropy
+from trainers.settings import GreedySettings
+from trainers.wiring.networks import architecture_of
+from trainers.wiring.optimizers import optimization_of
+
+
+def greedy_method(settings: GreedySettings) -> Greedy:
+    """Return the method that these flags describe."""
+    for_heads = settings.head_optimizer and settings.on_schedule(settings.head_optimizer)
+    return Greedy(
+        architecture_of(settings),
+        settings.depth,
+        cross_entropy(settings.label_smoothing),
+        optimization_of(settings),
+        optimization_of(for_heads) if for_heads else None,
+        settings.schedule,
+        Pruning(settings.prune, settings.prune_at),
+    )
