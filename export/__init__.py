@@ -1,1 +1,17 @@
-"""From a stack to SavedModels, and what every command shares. See `export.publish`."""
+"""From a stack or a `zoo.Layerwise` to SavedModels, and what every command shares."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from export.parts import save_layers
+
+__all__ = ["save_layers"]
+
+
+def __getattr__(name: str) -> Any:
+    # It is imported on first use, so that a command's --help does not wait for TensorFlow.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from export import parts
+
+    return getattr(parts, name)

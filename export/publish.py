@@ -1,12 +1,14 @@
 """A folder of versioned SavedModels, in which a version appears whole or not at all."""
 
 import contextlib
+import functools
 import gc
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +27,7 @@ from zoo.layers import convolution
 _REVISION = 4
 
 Kind = Callable[[Stack], dict[str, Endpoint]]
+Step = Callable[[Path], None]
 
 
 def publish_stack(
@@ -58,9 +61,23 @@ def publish_layer(stack: Stack, layer: int, folder: Path, overwrite: bool = Fals
 
 
 def _publish(stack: Stack, model: Path, kind: Kind) -> Path:
-    """Add a version to a model's folder, unless its newest already holds this stack."""
-    about = {"fingerprint": fingerprint(stack), "revision": _REVISION}
-    manifest = json.dumps(about | {"classes": list(stack.class_names)})
+    write, verify = (functools.partial(step, stack, kind) for step in (_write, _verify))
+    return add_version(model, fingerprint(stack), write, verify, stack.class_names)
+
+
+def add_version(
+    model: Path, digest: str, write: Step, verify: Step, classes: Iterable[str] = ()
+) -> Path:
+    """Add a version to a model's folder, unless its newest is up to date. Returns the current one.
+
+    Args:
+        model: The model's folder.
+        digest: Changes whenever the model does.
+        write: Writes the SavedModel into a folder.
+        verify: Raises an error if the SavedModel in a folder is wrong.
+        classes: The names that the manifest lists.
+    """
+    manifest = json.dumps({"fingerprint": digest, "revision": _REVISION, "classes": list(classes)})
     with locked(model):
         newest = destination.newest_version(model)
         if (newest / MANIFEST).is_file() and (newest / MANIFEST).read_text() == manifest:
@@ -70,10 +87,10 @@ def _publish(stack: Stack, model: Path, kind: Kind) -> Path:
         shutil.rmtree(draft, ignore_errors=True)
         try:
             with tf.device("CPU:0"), convolution.for_any_host():
-                _write(stack, kind, draft)
+                write(draft)
                 storage.write_text(draft / MANIFEST, manifest)
                 gc.collect()  # The traced graphs are cyclic, and would last through the check.
-                _verify(stack, kind, draft)
+                verify(draft)
             for path in [*draft.rglob("*"), draft]:
                 storage.flush(path)
             draft.rename(version)
@@ -120,8 +137,14 @@ def _verify(stack: Stack, kind: Kind, version: Path) -> None:
         # A stack's models share one decoder, which takes a second to start.
         if stack.depth == 1:
             call("serving_default", serving.example(endpoints["serving_default"].spec, view))
-    for key in sorted(exported.keys() & {"features", "probabilities", "images"}):
+    keys = exported.keys() & {"features", "probabilities", "images"}
+    check_agreement(version, exported, live, keys)
+
+
+def check_agreement(version: Path, exported: Any, live: Any, keys: Iterable[str]) -> None:
+    """Raise a RuntimeError unless an export's outputs with these names are the live model's."""
+    for key in sorted(keys):
         ours, theirs = (np.asarray(each[key], float) for each in (exported, live))
         tolerance = 1 if key == "images" else 1e-3 * np.abs(theirs).max()
         if not np.allclose(ours, theirs, atol=tolerance, equal_nan=True):
-            raise RuntimeError(f"{version} does not give the {key} of the stack it was made from.")
+            raise RuntimeError(f"{version} does not give the {key} of the model it was made from.")

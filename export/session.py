@@ -14,7 +14,10 @@ Call = Callable[[str, Any], dict[str, np.ndarray]]
 
 @contextlib.contextmanager
 def served(version: Path) -> Iterator[Call]:
-    """Yield `call(signature, batch)` for the model in a version folder, on the CPU."""
+    """Yield `call(signature, batch)` for the model in a version folder, on the CPU.
+
+    For a signature with several inputs, `batch` is a dict by their names.
+    """
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
     # Not `with session`, which would make its graph the default for the caller's code too.
     with contextlib.closing(tf.compat.v1.Session(graph=tf.Graph(), config=config)) as session:
@@ -23,8 +26,9 @@ def served(version: Path) -> Iterator[Call]:
         signatures = graph.signature_def
 
         def call(signature: str, batch: Any) -> dict[str, np.ndarray]:
-            (feed,) = signatures[signature].inputs.values()
+            inputs = signatures[signature].inputs
+            given = batch if isinstance(batch, dict) else dict.fromkeys(inputs, batch)
             fetches = {name: output.name for name, output in signatures[signature].outputs.items()}
-            return session.run(fetches, {feed.name: batch})
+            return session.run(fetches, {inputs[name].name: each for name, each in given.items()})
 
         yield call

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from zoo import Stack
-from zoo.layers import Ensemble
+from zoo.layers import Ensemble, refinements
 from zoo.pictures.reading import checked_levels, viewer
 from zoo.pictures.scale import to_pixels
 from zoo.pictures.view import View
@@ -37,7 +37,7 @@ def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
     # A graph of its own, since a server does not always drop a head whose answer is not asked for.
     def headless(inputs: Tensor) -> Outputs:
         maps, _ = stack.propagate(inputs, stack.depth)
-        return {"features": stack.pool(maps), "feature_map": maps}
+        return {"features": stack.pool(maps), "feature_map": refinements.leading(maps)}
 
     view, blocks = stack.preprocessing.view, _on_views(stack, headless)
 
@@ -65,11 +65,12 @@ def generator_endpoints(stack: Stack) -> dict[str, Endpoint]:
     return {"serving_default": Endpoint(lambda latents: _even_if_empty(draw, latents), spec)}
 
 
-def write_saved_model(endpoints: Mapping[str, Endpoint], folder: Path) -> None:
+def write_saved_model(endpoints: Mapping[str, tuple[Any, Any]], folder: Path) -> None:
+    """Write a signature for each function, which comes with its input's spec or a list of them."""
     # The archive tracks the variables that the endpoints read, and so no others.
     archive = keras.export.ExportArchive()
     for name, (function, spec) in endpoints.items():
-        archive.add_endpoint(name, function, [spec])
+        archive.add_endpoint(name, function, tf.nest.flatten(spec))
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     archive.write_out(str(folder), options, verbose=False)
 

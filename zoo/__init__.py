@@ -1,10 +1,11 @@
 """What a model is: layers, stacks and optimizers, on any Keras back end."""
 
-from zoo import constraints, initializers, layers, optimizers
+from zoo import constraints, initializers, layers, local, optimizers
 from zoo.belief.generation import complete
 from zoo.errors import InputError
 from zoo.graphs.cutting import cut
 from zoo.inpainting import inpaint
+from zoo.local.layerwise import Layerwise
 from zoo.paths.tracing import path_norm
 from zoo.samples import sample
 from zoo.stack import Stack
@@ -12,6 +13,7 @@ from zoo.storage import load, presets
 
 __all__ = [
     "InputError",
+    "Layerwise",
     "Stack",
     "complete",
     "constraints",
@@ -20,6 +22,7 @@ __all__ = [
     "inpaint",
     "layers",
     "load",
+    "local",
     "optimizers",
     "path_norm",
     "presets",

@@ -1,6 +1,7 @@
 """Cutting a Keras model into parts that, chained, are the model."""
 
 import difflib
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from zoo.errors import InputError
 from zoo.graphs import nodes, placing
 from zoo.graphs.flat import FlatGraph, Masked, like
 from zoo.graphs.nodes import Node, Symbol
+from zoo.graphs.sizes import Sizes
 
 
 def cut(
@@ -42,22 +44,61 @@ def cut(
         >>> [len(part.weights) for part in cut(model, after="a")]
         [2, 4]
     """
-    if (parts is None) == (after is None):
-        raise InputError("Give either `parts` or `after`, to say where the model is cut.")
-    graph = FlatGraph(model)
-    inputs, outputs = keras.tree.flatten(graph.inputs), keras.tree.flatten(graph.outputs)
-    if after is None:
-        calls = nodes.behind(outputs)
-        places = placing.balanced(inputs, calls, _crossings(inputs, calls, outputs), parts)
-    else:
-        calls, places = _at_names(graph, [after] if isinstance(after, str) else after)
-    crossings = _crossings(inputs, calls, outputs)
-    ends = [graph.inputs, *(crossings[place] for place in places), graph.outputs]
-    spans = itertools.pairwise([0, *places, len(calls)])
-    return [
-        _part(calls[start:stop], ends, number, f"{model.name}_part_{number + 1}")
-        for number, (start, stop) in enumerate(spans)
-    ]
+    return Cutting(model, parts, after).parts
+
+
+class Cutting:
+    """A model's calls in one order, and the places between them where it is cut.
+
+    Args:
+        model: See `cut`.
+        parts: See `cut`.
+        after: See `cut`.
+        places: The `places` of an earlier cutting with these arguments, to keep them as they were.
+
+    Attributes:
+        graph: The model's graph, on inputs of its own.
+        calls: The calls of that graph.
+        places: For each cut, the index of the first call after it.
+        crossings: For each cut, the tensors of the graph that cross it.
+        parts: The models between the cuts.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        parts: int | None = None,
+        after: str | Sequence[str] | None = None,
+        places: Sequence[int] | None = None,
+    ) -> None:
+        if (parts is None) == (after is None):
+            raise InputError("Give either `parts` or `after`, to say where the model is cut.")
+        self.graph = graph = FlatGraph(model)
+        inputs, outputs = keras.tree.flatten(graph.inputs), keras.tree.flatten(graph.outputs)
+        if after is None:
+            self.calls = nodes.behind(outputs)
+        else:
+            self.calls, places = _at_names(graph, [after] if isinstance(after, str) else after)
+        crossings = _crossings(inputs, self.calls, outputs)
+        if places is None:
+            places = placing.balanced(self.sizes, self.calls, crossings, parts)
+        self.places = list(places)
+        self.crossings = [crossings[place] for place in places]
+        ends = [graph.inputs, *self.crossings, graph.outputs]
+        self.parts = [
+            _part(self.calls[start:stop], ends, number, f"{model.name}_part_{number + 1}")
+            for number, (start, stop) in enumerate(self.spans)
+        ]
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """For each part, the index of its first call and of the one after its last."""
+        return list(itertools.pairwise([0, *self.places, len(self.calls)]))
+
+    @functools.cached_property
+    def sizes(self) -> Sizes:
+        """The graph's tensors and costs for one example."""
+        return Sizes(keras.tree.flatten(self.graph.inputs), self.calls)
 
 
 def _at_names(graph: FlatGraph, names: Sequence[str]) -> tuple[list[Node], list[int]]:
@@ -107,8 +148,9 @@ def _part(calls: list[Node], ends: list[Any], number: int, name: str) -> keras.M
             values[id(tensor)] = Masked()([values[id(tensor)], values[id(nodes.mask_of(tensor))]])
     nodes.replay(calls, values)
     outputs = keras.tree.map_structure(lambda tensor: values[id(tensor)], given)
-    return keras.Model(_alone(inputs) if number else inputs, _alone(outputs), name=name)
+    return keras.Model(alone(inputs) if number else inputs, alone(outputs), name=name)
 
 
-def _alone(tensors: Any) -> Any:
+def alone(tensors: Any) -> Any:
+    """Return a list's only item, or else the argument. A cut is crossed in that form."""
     return tensors[0] if isinstance(tensors, list) and len(tensors) == 1 else tensors

@@ -41,9 +41,9 @@ def behind(tensors: Iterable[Symbol]) -> list[Node]:
             if node is not None:
                 order.append(node)
                 path.append((None, (m for m in map(mask_of, node.outputs) if m is not None)))
-        elif (source := _source(tensor)) is not None and id(source) not in begun:
-            begun.add(id(source))
-            path.append((source, iter(source.input_tensors)))
+        elif (call := source(tensor)) is not None and id(call) not in begun:
+            begun.add(id(call))
+            path.append((call, iter(call.input_tensors)))
     return order
 
 
@@ -57,7 +57,7 @@ def replay(
         values.update(zip(map(id, node.outputs), results, strict=True))
 
 
-def _source(tensor: Symbol) -> Node | None:
+def source(tensor: Symbol) -> Node | None:
     """The call that made a tensor, or None for an input."""
     operation, index, _ = getattr(tensor, "_keras_history", (None, 0, 0))
     if operation is None or isinstance(operation, keras.layers.InputLayer):

@@ -58,7 +58,7 @@ class BatchNorm(keras.layers.Layer):
             return _apply(inputs, *self.affine())
         replicas = _replicas()
         if replicas == 1 and len(inputs.shape) == 4:
-            outputs, mean, variance = self._fused(inputs)
+            outputs, mean, variance = fused(inputs, self.gamma, self.beta, self.epsilon)
         else:
             wide = ops.cast(inputs, self.variable_dtype)
             axes = list(range(len(inputs.shape) - 1))
@@ -76,16 +76,6 @@ class BatchNorm(keras.layers.Layer):
             factor = factor * self.gamma
         return factor, self.beta - mean * factor
 
-    def _fused(self, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        import tensorflow as tf
-
-        gamma = tf.ones(self.beta.shape) if self.gamma is None else self.gamma.value
-        outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            maps, gamma, self.beta.value, epsilon=self.epsilon
-        )
-        count = tf.cast(tf.size(maps, tf.int64) // maps.shape[-1], tf.float32)
-        return outputs, mean, unbiased * (1 - 1 / count)
-
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
@@ -96,6 +86,20 @@ class BatchNorm(keras.layers.Layer):
             "momentum": self.momentum,
             "epsilon": self.epsilon,
         }
+
+
+def fused(maps: Tensor, gamma: Any, beta: Any, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalise maps (B, H, W, C) by TensorFlow's kernel. Also returns their mean and variance.
+
+    `gamma` and `beta` are Keras variables, or None for 1 and 0.
+    """
+    import tensorflow as tf
+
+    scale = tf.ones(maps.shape[-1:]) if gamma is None else gamma.value
+    offset = tf.zeros(maps.shape[-1:]) if beta is None else beta.value
+    outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(maps, scale, offset, epsilon=epsilon)
+    count = tf.cast(tf.size(maps, tf.int64) // maps.shape[-1], tf.float32)
+    return outputs, mean, unbiased * (1 - 1 / count)
 
 
 def _apply(inputs: Tensor, factor: Tensor, offset: Tensor) -> Tensor:

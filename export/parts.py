@@ -1,0 +1,153 @@
+"""A SavedModel for each part of a `zoo.Layerwise`."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from export import destination, publish, signatures
+from export.models_config import write_models_config
+from export.session import served
+from zoo import InputError, Layerwise, Stack
+from zoo.graphs.cutting import alone
+from zoo.types import Tensor
+
+# What an open length is in the batch that an export is checked on.
+_CHECKED_LENGTH = 256
+
+Signature = tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]
+
+
+def save_layers(
+    model: Layerwise | Stack,
+    folder: str | Path,
+    serving_root: str | None = None,
+    overwrite: bool = False,
+) -> list[Path]:
+    """Write `folder/layer_N/VERSION` for every part or layer, and a `models.config` for them.
+
+    A version is checked against the live model before it appears, and kept while it is up to date.
+
+    Args:
+        model: A `zoo.Layerwise`, or a stack, whose ensemble and early exit are written too.
+        folder: Where the models go.
+        serving_root: Where the server sees that folder, if not at its own path.
+        overwrite: Whether to add versions to models of those names that we did not export.
+
+    Returns:
+        The folder of each model's current version.
+
+    Raises:
+        InputError: If something else is in the way, or the back end is not TensorFlow.
+    """
+    folder = Path(folder).expanduser()
+    if keras.backend.backend() != "tensorflow":
+        raise InputError(
+            "SavedModels are written on the TensorFlow back end. Save the model as a .keras file, "
+            "and load it under KERAS_BACKEND=tensorflow."
+        )
+    if isinstance(model, Stack):
+        return publish.publish_stack(model, folder, serving_root, overwrite)
+    if not isinstance(model, Layerwise):
+        raise InputError(f"`save_layers` takes a zoo.Layerwise or a zoo.Stack; got {model!r}.")
+    names = [f"layer_{number}" for number in range(1, len(model.parts) + 1)]
+    replaced = destination.check(folder, names, serving_root, overwrite)
+    versions = [_publish(model, depth, folder / name) for depth, name in enumerate(names, 1)]
+    write_models_config(folder, names, serving_root, replaced)
+    return versions
+
+
+def _publish(local: Layerwise, depth: int, model: Path) -> Path:
+    found = _signatures(local, depth)
+
+    def write(draft: Path) -> None:
+        signatures.write_saved_model(found, draft)
+
+    def verify(draft: Path) -> None:
+        function, specs = found["serving_default"]
+        batch = [_example(spec) for spec in specs]
+        with served(draft) as call:
+            exported = call(
+                "serving_default", {s.name: b for s, b in zip(specs, batch, strict=True)}
+            )
+        publish.check_agreement(draft, exported, function(*map(tf.constant, batch)), exported)
+
+    # The graph stands for the structure, since a user's layer need not have a config.
+    function, specs = found["serving_default"]
+    graph = tf.function(function, autograph=False).get_concrete_function(*specs).graph
+    digest = hashlib.sha256(" ".join(op.type for op in graph.get_operations()).encode())
+    for layer in (*local.parts[:depth], *local.heads[depth - 1 : depth]):
+        for weight in layer.weights:
+            digest.update(np.asarray(weight).tobytes())
+    return publish.add_version(model, digest.hexdigest(), write, verify)
+
+
+def _signatures(local: Layerwise, depth: int) -> dict[str, Signature]:
+    parts, is_last = local.parts[:depth], depth == len(local.parts)
+    first, own = parts[0], parts[-1]
+
+    def through(chosen: Sequence[keras.Model], tensors: Sequence[Tensor]) -> Any:
+        pairs = zip(tensors, chosen[0].inputs, strict=True)
+        passed = alone([tf.cast(tensor, spec.dtype) for tensor, spec in pairs])
+        if isinstance(chosen[0].input, dict):
+            passed = keras.tree.pack_sequence_as(chosen[0].input, keras.tree.flatten(passed))
+        for part in chosen:
+            passed = part(passed, training=False)
+        return passed
+
+    def predictions(*inputs: Tensor) -> dict[str, Tensor]:
+        passed = through(parts, inputs)
+        answer = passed if is_last else local.heads[depth - 1](passed, training=False)
+        flat = keras.tree.flatten(answer)
+        if len(flat) == 1:
+            return _named(["predictions"], flat)
+        return _named(sorted(answer) if isinstance(answer, dict) else local.output_names, flat)
+
+    def features(*inputs: Tensor) -> dict[str, Tensor]:
+        return _features(through(parts, inputs))
+
+    def part(*inputs: Tensor) -> dict[str, Tensor]:
+        return _features(through([own], inputs))
+
+    inputs = _specs([each.name for each in first.inputs], first.inputs)
+    taken = _specs(_feature_names(len(own.inputs)), own.inputs) if depth > 1 else inputs
+    return {
+        "serving_default": (predictions, inputs),
+        "features": (features, inputs),
+        "part": (part, taken),
+    }
+
+
+def _feature_names(count: int) -> list[str]:
+    return ["features", *(f"features_{number}" for number in range(2, count + 1))]
+
+
+def _features(passed: Any) -> dict[str, Tensor]:
+    flat = keras.tree.flatten(passed)
+    return _named(_feature_names(len(flat)), flat)
+
+
+def _named(names: Sequence[str], tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+    return {n: tf.cast(t, _served_type(t.dtype.name)) for n, t in zip(names, tensors, strict=True)}
+
+
+def _specs(names: Sequence[str], inputs: Sequence[Any]) -> list[tf.TensorSpec]:
+    pairs = zip(names, inputs, strict=True)
+    return [tf.TensorSpec(each.shape, _served_type(each.dtype), name) for name, each in pairs]
+
+
+def _served_type(dtype: str) -> str:
+    """TF Serving's REST interface has no floats of 16 bits."""
+    return "float32" if dtype.endswith("float16") else dtype
+
+
+def _example(spec: tf.TensorSpec) -> np.ndarray:
+    shape = [spec.shape[0] or 1, *(length or _CHECKED_LENGTH for length in spec.shape[1:])]
+    if spec.dtype == tf.string:
+        return np.full(shape, "text", object)
+    values = np.random.default_rng(0).random(shape) if spec.dtype.is_floating else np.ones(shape)
+    return values.astype(spec.dtype.as_numpy_dtype)

@@ -1,0 +1,128 @@
+"""One training step of a `zoo.Layerwise`: each part's gradient in turn, and then the updates."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from zoo import keras_hooks
+from zoo.errors import InputError
+from zoo.local.differentiation import backend, scratch_scope
+from zoo.local.fusing import with_fused_norms
+from zoo.local.objectives import Objective, Step
+from zoo.types import Tensor
+
+
+class Stepper:
+    """Steps the parts of a `zoo.Layerwise`. Keras neither tracks nor saves what it holds.
+
+    Attributes:
+        objective: The loss of each part that has a head.
+        turn: The index of the only part that trains, or None if all do.
+    """
+
+    def __init__(self, parts: Sequence[keras.Model], objective: Objective) -> None:
+        self._parts = [with_fused_norms(part) for part in parts]
+        self.objective = objective
+        self.turn: int | None = None
+
+    def step(self, local: Any, data: Any) -> dict[str, Tensor]:
+        """Train on one batch, and return the logs."""
+        _check(local)
+        if not local.optimizer.built:  # It would build itself for the first turn's weights alone.
+            local.optimizer.build(local.trainable_weights)
+        batch = keras.utils.unpack_x_y_sample_weight(data)
+        passed, count = batch[0], ops.shape(keras.tree.flatten(batch[0])[0])[0]
+        for part in self._finished:
+            passed = part(passed, training=False)
+        trained = range(len(self._parts)) if self.turn is None else [self.turn]
+        gradients: dict[int, Tensor] = {}
+        penalties = 0.0
+        for index in trained:
+            own = self._parts[index], *_at(index, local.heads), *_at(index, local.helpers)
+            weights = without(_weights(own), _weights(self._finished))
+            scored = index == trained[-1]
+            evaluate = functools.partial(self._evaluate, local, index, passed, batch, scored)
+            found, (passed, loss, penalty) = backend().gradients(evaluate, weights)
+            for key, gradient in zip(map(id, weights), found, strict=True):
+                if gradient is not None:  # A weight that two parts share gets the sum.
+                    earlier = gradients.get(key)
+                    gradients[key] = gradient if earlier is None else ops.add(earlier, gradient)
+            local.part_losses[index].update_state(loss + penalty, count)
+            penalties += penalty
+        local._loss_tracker.update_state(loss + penalties, count)
+        local.head_training.apply(gradients, local.optimizer)
+        backend().apply(local.optimizer, gradients, local.trainable_weights)
+        trackers = [local.part_losses[index] for index in trained]
+        return local.get_metrics_result() | {each.name: each.result() for each in trackers}
+
+    @property
+    def _finished(self) -> list[keras.Model]:
+        return self._parts[: self.turn or 0]
+
+    def _evaluate(
+        self, local: Any, index: int, taken: Any, batch: Any, scored: bool
+    ) -> tuple[Tensor, Any]:
+        """Return a part's loss as the optimizer needs it; and its outputs, loss and penalties.
+
+        The part that is `scored` is the one whose predictions the compiled metrics see.
+        """
+        inputs, targets, sample_weight = batch
+        part, replicas = self._parts[index], backend().replicas()
+        given = part(taken, training=True)
+        penalties = part.losses
+
+        def logged_loss(predictions: Any) -> Tensor:
+            return local._compile_loss(targets, predictions, sample_weight) * replicas
+
+        def compiled_loss(predictions: Any) -> Tensor:
+            with (
+                scratch_scope()
+            ):  # With several outputs, the loss of each is logged as it is found.
+                return logged_loss(predictions)
+
+        if index == len(local.heads):
+            predictions, loss = given, logged_loss(given)
+        else:
+            head, helper = local.heads[index], local.helpers[index]
+            step = Step(inputs, targets, sample_weight, taken, given, head, helper, compiled_loss)
+            loss = ops.cast(self.objective(step), "float32")
+            if scored:
+                logged_loss(predictions := step.predictions)
+            penalties += [*head.losses, *(() if helper is None else helper.losses)]
+        if scored:
+            local.compute_metrics(inputs, targets, predictions, sample_weight)
+        # The regulariser of a shared weight is among the `losses` of each part, but counts once.
+        below = set(map(id, _weights(self._parts[:index])))
+        shared = [each for each in part.trainable_weights if id(each) in below and each.regularizer]
+        penalties += [-each.regularizer(each) for each in shared]
+        penalty = sum((ops.sum(ops.cast(each, "float32")) for each in penalties), ops.zeros(()))
+        scaled = local.optimizer.scale_loss((loss + penalty) / replicas)
+        return scaled, (None if scored else given, loss, penalty)
+
+
+def without(variables: Iterable[Any], others: Iterable[Any]) -> list[keras.Variable]:
+    """Return the variables that are not among the others."""
+    excluded = set(map(id, others))
+    return [each for each in variables if id(each) not in excluded]
+
+
+def _check(local: Any) -> None:
+    keras_hooks.require(local, "_compile_loss", "_loss_tracker", user="zoo.Layerwise")
+    if local._compile_loss is None:
+        raise InputError("The heads have no loss to learn from. Give `compile` a `loss`.")
+    if not local.parts[-1].trainable_weights:
+        raise InputError(
+            "The last part has no trainable weights, so it could not follow what the parts "
+            "beneath it learn. Cut lower with `after`, or make one of its layers trainable."
+        )
+
+
+def _at(index: int, layers: Sequence[keras.Layer | None]) -> list[keras.Layer]:
+    return [layer for layer in layers[index : index + 1] if layer is not None]
+
+
+def _weights(layers: Iterable[keras.Layer]) -> list[keras.Variable]:
+    return list({id(w): w for layer in layers for w in layer.trainable_weights}.values())
