@@ -14,7 +14,11 @@ def train(settings: GreedySettings) -> "Stack":
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
     from trainers.wiring import run
     from trainers.wiring.greedy import greedy_method
+    from trainers.wiring.own_network import NetworkRun
 
+    if settings.network:
+        own = NetworkRun()
+        return run.train(settings, own.method, settings.exit_tolerance, own)
     return run.train(settings, greedy_method, settings.exit_tolerance)
 
 

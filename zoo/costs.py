@@ -8,7 +8,7 @@ from zoo.stack import Stack
 
 def by_layer(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
     """The multiply-adds of the blocks and of the heads, indexed by layer. Layer 0 has none."""
-    shapes = [stack.map_shape(layer) for layer in range(stack.depth + 1)]
+    shapes = [stack.output_shapes(layer) for layer in range(stack.depth + 1)]
     blocks = map(multiply_adds, stack.blocks, shapes)
     pairs = zip(stack.heads, shapes[1:], strict=True)
     heads = (0 if head is None else multiply_adds(head, shape) for head, shape in pairs)

@@ -28,7 +28,8 @@ class Stack(keras.Model):
     Args:
         preprocessing: Sets the picture size and channels.
         blocks: Any Keras layers, each taking what the one before gives. `zoo.layers.refinements`
-            lists the methods that they may have besides.
+            lists the methods that they may have besides. Where a functional model gives a list of
+            tensors, its head and the next block take them all, and the first is the layer's map.
         heads: Likewise, from a block's output to logits.
         class_names: In the order of the logits.
         feature_grid: The side that `features` averages a map to.
@@ -73,6 +74,10 @@ class Stack(keras.Model):
 
     def map_shape(self, layer: int) -> Shape:
         """The shape of a layer's maps; 0 is the preprocessed picture."""
+        return refinements.leading(self.output_shapes(layer))
+
+    def output_shapes(self, layer: int) -> Shape | list[Shape]:
+        """The shape of what a layer passes on, which is a list if that is several tensors."""
         shape: Shape = (None, *self.preprocessing.view.shape)
         for block in self.blocks[:layer]:
             shape = refinements.output_shape(block, shape)
@@ -135,14 +140,16 @@ class Stack(keras.Model):
         for block in self.blocks[done:layer]:
             maps = block(maps)
         head: Any = self.heads[layer - 1]
-        answers = ops.softmax(head(maps)), ops.full(ops.shape(maps)[:1], layer, "int32")
+        batch = ops.shape(refinements.leading(maps))[:1]
+        answers = ops.softmax(head(maps)), ops.full(batch, layer, "int32")
         if layer == self.depth:
             return answers
         unsure = ops.max(answers[0], axis=-1) < self.exit_thresholds[layer]
 
         def deeper() -> tuple[Tensor, ...]:
             rows = ops.nonzero(unsure)[0]
-            pairs = zip(answers, self.exit_early(ops.take(maps, rows, 0), layer), strict=True)
+            left = keras.tree.map_structure(lambda each: ops.take(each, rows, 0), maps)
+            pairs = zip(answers, self.exit_early(left, layer), strict=True)
             return tuple(ops.scatter_update(old, rows[:, None], new) for old, new in pairs)
 
         return ops.cond(ops.any(unsure), deeper, lambda: answers)
@@ -167,7 +174,10 @@ class Stack(keras.Model):
         """
         depth = self.checked_layer(layer)
         return batched(
-            self.preprocessing, lambda x: self.propagate(x, depth)[0], images, batch_size
+            self.preprocessing,
+            lambda x: refinements.leading(self.propagate(x, depth)[0]),
+            images,
+            batch_size,
         )
 
     def features(

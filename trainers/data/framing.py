@@ -33,7 +33,7 @@ def view_for(framing: Framing, survey: Survey, base: View | None, random_crop: b
             "--fit=stretch keeps them whole."
         )
     crop_fraction = framing.crop_fraction or (base.crop_fraction if base else 1.0)
-    channels = base.channels if base else survey.channels
+    channels = base.channels if base else framing.channels or survey.channels
     scale = survey.scale(base.scale if base else None)
     return View(height, width, channels, crop_fraction, stretch, scale)
 

@@ -39,11 +39,13 @@ class Framing:
         image_size: The height and width.
         fit: How a picture of another shape is made to fit.
         crop_fraction: The fraction of each side that the centre crop keeps in evaluation.
+        channels: 1 for grey, or 3 for colour.
     """
 
     image_size: tuple[int, ...] | None = None
     fit: Literal["crop", "stretch"] | None = None
     crop_fraction: float | None = None
+    channels: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -48,8 +48,8 @@ def by_content(
         seen: The fingerprints of the pictures that must not be held out.
         folder: Where the cache is kept.
         random_crop: Whether the training pictures are needed whole.
-        trained_model: What messages call the model that the view belongs to, if it is trained
-            already. Otherwise a grey view gains colour when any picture turns out to have some.
+        trained_model: What messages call the model that the view belongs to, if its channels
+            are fixed. Otherwise a grey view gains colour when any picture turns out to have some.
     """
 
     def decoded(data: Data) -> Data:

@@ -14,14 +14,15 @@ _GRAPH_BYTES = 10**6
 _WHOLE_COPIES = 4
 
 
-def rehearse(method: Method, run: RunDirectory, base: Stack | None, size: tuple[int, ...]) -> None:
+def rehearse(
+    method: Method, run: RunDirectory, base: Stack | None, channels: int, size: tuple[int, ...]
+) -> None:
     """Build the untrained network, which shows any choice that a late layer cannot follow.
 
     Its size then tells whether the disk has room for the run.
     """
     if run.done >= method.depth or not run.writer:
         return
-    channels = base.preprocessing.view.channels if base else 1
     blocks = list(base.blocks) if base else []
     preprocessing = Preprocessing(size, [0] * channels, [1] * channels)
     stack, built = Stack(preprocessing, blocks, [None] * len(blocks), ["a", "b"]), 0

@@ -20,6 +20,8 @@ from zoo.pictures.listing import RUN_FILES
 FORMAT = 2
 FLAGS_FILE = "flags.cfg"
 _NESTED_FILES = ("checkpoints/latest.npz", "export/models.config")
+# The keys in `run.json` of the digests of each thing that a run starts from.
+_DIGESTS = {"base": {"base"}, "network": {"network"}, "dataset": {"dataset", "pictures"}}
 
 
 class Choice(NamedTuple):
@@ -161,7 +163,7 @@ class RunDirectory:
         Args:
             was: The choices that the run has stored, by name.
             now: The present ones.
-            digests: Those of the data and of the base, if they are known yet.
+            digests: Those of the data and of any base or network, if they are known yet.
             prefix: What a message writes before each name.
         """
         differences = [
@@ -170,7 +172,7 @@ class RunDirectory:
             if name in was and was[name].effect != choice.effect
         ]
         changed = {key for key, digest in digests.items() if self.origin.get(key, digest) != digest}
-        for name, keys in (("base", {"base"}), ("dataset", {"dataset", "pictures"})):
+        for name, keys in _DIGESTS.items():
             if changed & keys and name not in was:
                 differences.insert(0, f"another {name}")
             elif changed & keys:

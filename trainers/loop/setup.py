@@ -96,7 +96,8 @@ def prepare_data(
             the base and the undivided data.
     """
     base_view = base.preprocessing.view if base else None
-    rehearse = functools.cache(functools.partial(preflight.rehearse, method, run, base))
+    channels = base_view.channels if base_view else framing.channels or 1
+    rehearse = functools.cache(functools.partial(preflight.rehearse, method, run, base, channels))
     if size := framing.image_size or (base_view and base_view.shape[:2]):
         rehearse(size)
     source = sources.open_source(spec)
@@ -105,7 +106,7 @@ def prepare_data(
     seen = base.trained_on if base else holdout.NOTHING
     if seen is None:
         seen = recover_seen(base, source) if base and recover_seen else holdout.NOTHING
-    owner = "base" if base else None
+    owner = "base" if base else "network" if framing.channels else None
     return preparing.by_content(
         source, spec, view, seen, run.path, random_crop=random_crop, trained_model=owner
     )

@@ -36,7 +36,7 @@ def _through(
         if stage is not stages[-1]:
             # The next stage waits for this one's update, which frees its activations.
             with tf.control_dependencies([tf.identity(w.value) for w in stage.trainable_weights]):
-                maps = tf.identity(maps)
+                maps = tf.nest.map_structure(tf.identity, maps)
     return maps, sums
 
 

@@ -54,6 +54,8 @@ class WeightGroup:
 
     def apply(self, gradients: list[Tensor]) -> None:
         """Update the weights, given this replica's share of their scaled gradients."""
+        if not self.weights:  # Its layers are frozen.
+            return
         if self.weight_decay:
             replicas = tf.distribute.get_strategy().num_replicas_in_sync
             decay = self.scale_loss(self.weight_decay / replicas)

@@ -195,7 +195,7 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
         check_serving_root(self.serving_root)
         if self.base_layers and not self.base:
             raise FlagError("--base_layers has no --base to choose from. Give one.")
-        described = max(len(self.widths), self.depth)
+        described = self.described_layers()
         if self.epochs and len(self.epochs) > described:
             raise FlagError(
                 f"--epochs has {len(self.epochs)} values for {described} layers. "
@@ -206,6 +206,14 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
     def depth(self) -> int:
         """The number of layers to train."""
         return self.max_layers or len(self.widths)
+
+    def described_layers(self) -> int:
+        """Return how many layers the flags describe, including those that are not trained yet."""
+        return max(len(self.widths), self.depth)
+
+    def length_without_epochs(self) -> tuple[int, int, int]:
+        """Return how many pictures a layer sees by default, and its fewest and most epochs."""
+        return self.default_length
 
     def first_epoch(self) -> int:
         """Return the number that the first epoch has when its batches are drawn."""

@@ -2,15 +2,29 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
 from trainers.per_layer import at_layer
-from trainers.settings.common import MAX_WIDTH, LayerwiseSettings
-from trainers.settings.optimizer import PATH_OPTIMIZERS
+from trainers.settings.common import MAX_LAYERS, MAX_WIDTH, LayerwiseSettings
+from trainers.settings.optimizer import PATH_OPTIMIZERS, Optimizer
 
 Downsampling = Literal["none", "invertible", "max", "average", "stride", "max_after"]
 Head = Literal["next", "conv", "vgg_conv", "vgg_dense", "mlp", "mlp_sr", "none"]
+
+# These flags' defaults for our own blocks, and for a --network.
+_DEFAULTS = {"optimizer": ("orthogonal", "adam"), "schedule": ("sequential", "decoupled")}
+_DEFAULT_PARTS = 4
+# A --network starts from no layer that has learned before it, and so needs more steps.
+_NETWORK_LENGTH = (100_000, 10, 100)
+_NETWORK_OPTIMIZERS = ("adam", "sgd", "orthogonal")
+# The flags that describe our own blocks, or that change how many layers a stack has.
+_NOT_FOR_A_NETWORK = (
+    *("widths", "downsample", "head", "k", "head_widths", "batch_norm", "batch_norm_scale"),
+    *("bias", "initialization", "prune", "prune_at", "base", "base_layers", "max_layers"),
+    "patience",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,6 +33,29 @@ class GreedySettings(LayerwiseSettings):
 
     trainer: ClassVar = "trainers.greedy"
 
+    network: str | None = flag(
+        None,
+        "Train the picture classifier in this .keras file, in place of our blocks. Each of its "
+        "parts becomes one layer.",
+        path=True,
+    )
+    parts: int | None = flag(
+        None,
+        f"How many parts the --network is cut into; by default {_DEFAULT_PARTS}, or as many as a "
+        "smaller one allows.",
+        minimum=1,
+        maximum=MAX_LAYERS,
+    )
+    pixel_range: tuple[int, ...] | None = flag(
+        None,
+        "The values that the --network is given for black and white, such as -1,1. By default "
+        "those that its own scaling expects; if it has none, pictures are standardised.",
+    )
+    optimizer: Optimizer | None = flag(  # type: ignore[assignment]
+        None,
+        LayerwiseSettings.flags()["optimizer"].about.help
+        + " By default orthogonal, or adam for a --network.",
+    )
     downsample: tuple[Downsampling, ...] = flag(
         ("max_after", "max_after", "none", "max_after"),
         "How each block halves its maps. Blocks past the end of this list do not.",
@@ -47,10 +84,11 @@ class GreedySettings(LayerwiseSettings):
         "identity", "identity starts a block as a copy of its input; uniform is PyTorch's default."
     )
     label_smoothing: float = flag(0.2, "The probability spread evenly.", minimum=0, maximum=0.9)
-    schedule: Literal["sequential", "decoupled", "end_to_end"] = flag(
-        "sequential",
+    schedule: Literal["sequential", "decoupled", "end_to_end"] | None = flag(
+        None,
         "Train and freeze one layer after another; train all at once, with no gradient between "
-        "them; or backpropagate from the last head.",
+        "them; or backpropagate from the last head. By default sequential, or decoupled for a "
+        "--network.",
     )
     head_optimizer: Literal["orthogonal", "sgd", "adam"] | None = flag(
         None, "Train the heads with this, at its defaults, and only the blocks with --optimizer."
@@ -77,6 +115,7 @@ class GreedySettings(LayerwiseSettings):
     )
 
     def __post_init__(self) -> None:
+        self._settle_network()
         super().__post_init__()
         if at_layer(self.head, self.depth - 1) == "none":
             raise FlagError(f"--head gives the last layer, {self.depth}, none. Give it one.")
@@ -93,6 +132,40 @@ class GreedySettings(LayerwiseSettings):
         if self.patience and not self.validation_fraction:
             raise FlagError("--patience needs validation pictures. Raise --validation_fraction.")
 
+    def _settle_network(self) -> None:
+        """Fill in the defaults that `--network` decides, and refuse what does not go with it."""
+        flags = self.flags()
+        given = {name: each.value(getattr(self, name)) for name, each in flags.items()}
+        network, extremes = given["network"], given["pixel_range"]
+        for name, defaults in _DEFAULTS.items():
+            object.__setattr__(self, name, given[name] or defaults[bool(network)])
+        for name in _NOT_FOR_A_NETWORK if network else ("parts", "pixel_range"):
+            if given[name] != flags[name].default:
+                cause = "with --network" if network else "without --network"
+                raise FlagError(f"--{name} has no meaning {cause}. Drop --{name}.")
+        if not network:
+            return
+        if self.optimizer not in _NETWORK_OPTIMIZERS:
+            raise FlagError(
+                f"--optimizer={self.optimizer} cannot bound a --network here. Choose one of "
+                f"{', '.join(_NETWORK_OPTIMIZERS)}, or train it with zoo.Layerwise."
+            )
+        if extremes and (len(extremes) != 2 or extremes[0] >= extremes[1]):
+            raise FlagError("--pixel_range is no range. Give black and white, such as -1,1.")
+        if given["experiment"] == flags["experiment"].default:
+            object.__setattr__(self, "experiment", Path(network).stem)
+
+    @property
+    def depth(self) -> int:
+        """The number of layers to train. Until a network's `parts` are known, it is the most."""
+        return (self.parts or _DEFAULT_PARTS) if self.network else super().depth
+
+    def described_layers(self) -> int:
+        return self.depth if self.network else super().described_layers()
+
+    def length_without_epochs(self) -> tuple[int, int, int]:
+        return _NETWORK_LENGTH if self.network else super().length_without_epochs()
+
     def has_batch_norm(self) -> bool:
         return self.batch_norm
 
@@ -104,6 +177,8 @@ class GreedySettings(LayerwiseSettings):
 
     def idle_flags(self) -> dict[str, str]:
         idle = super().idle_flags()
+        if self.network and (self.schedule == "end_to_end" or self.parts == 1):
+            idle["head_optimizer"] = "on a --network that is given no heads"
         if not any(self.prune):
             idle["prune_at"] = "without --prune"
         if set(self.head) <= {"next", "none"}:
@@ -129,6 +204,8 @@ class GreedySettings(LayerwiseSettings):
 
     def value_for_layers(self, name: str, layers: int) -> Any:
         """Include the blocks to come, where a `next` head has already trained them."""
+        if name == "network":  # A run compares the model itself, so its file may move.
+            return bool(self.network)
         if name in ("widths", "downsample", "bias") and at_layer(self.head, layers - 1) == "next":
             layers += self.k - 1
         if name == "downsample":

@@ -10,6 +10,7 @@ from trainers.wiring.optimizers import optimization_of
 
 def greedy_method(settings: GreedySettings) -> Greedy:
     """Return the method that these flags describe."""
+    assert settings.schedule
     for_heads = settings.head_optimizer and settings.on_schedule(settings.head_optimizer)
     return Greedy(
         architecture_of(settings),

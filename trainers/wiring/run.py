@@ -11,6 +11,7 @@ import zoo
 from export.cli import flagfile
 from export.cli.settings import spell
 from trainers.data import preparing, sources
+from trainers.data.options import Framing
 from trainers.data.preparing import Prepared
 from trainers.listeners.exporting import Exporting
 from trainers.listeners.standard import standard_listeners
@@ -23,12 +24,18 @@ from trainers.loop.setup import LoopOptions, digests_of, prepare_data, set_up
 from trainers.report.page import Heading
 from trainers.settings import LayerwiseSettings
 from trainers.wiring import optimizers, provenance, stored
+from trainers.wiring.extension import Extension
 from zoo import InputError, Stack
 
 S = TypeVar("S", bound=LayerwiseSettings)
 
 
-def train(settings: S, make_method: Callable[[S], Method], exit_tolerance: float = 0.0) -> Stack:
+def train(
+    settings: S,
+    make_method: Callable[[S], Method],
+    exit_tolerance: float = 0.0,
+    extension: Extension[S] | None = None,
+) -> Stack:
     """Start, resume or grow the run that `settings` describes, and return its stack.
 
     Everything that can be checked is checked, the quickest first, before the directory is marked
@@ -38,11 +45,13 @@ def train(settings: S, make_method: Callable[[S], Method], exit_tolerance: float
         settings: The trainer's flags.
         make_method: Turns them into the method to train with.
         exit_tolerance: The accuracy that answering early may lose, if there are several heads.
+        extension: What the command adds to these steps.
     """
+    extension = extension or Extension()
     machine = machine_of(settings)
     run = RunDirectory(stored.path_for(settings), writer=machine.is_chief)
     with machine.watching_workers(), run.opened(settings.overwrite):
-        base = _base(settings)
+        base, settings = _base(settings), extension.settled(settings, run)
         stored.check_unchanged(run, settings)
         if message := next(settings.unobeyed(run.begun), None):
             raise InputError(message)
@@ -52,13 +61,15 @@ def train(settings: S, make_method: Callable[[S], Method], exit_tolerance: float
             settings = stored.with_stored_defaults(settings, run)
         method = make_method(settings)
 
-        prepared = _data(settings, method, run, base)
+        prepared = _data(settings, extension.framing(settings), method, run, base)
         settings, digests = (
             _resolved(settings, run, prepared, base),
             digests_of(prepared.data, base),
         )
         stored.check_unchanged(run, settings, digests)
+        origin = digests | extension.record(prepared)
         listeners = standard_listeners(exporting, _heading(settings), exit_tolerance)
+        listeners += extension.listeners()
         if settings.patience:
             if not prepared.data.validation:
                 raise InputError(
@@ -70,7 +81,7 @@ def train(settings: S, make_method: Callable[[S], Method], exit_tolerance: float
         options = _loop_options(settings)
         setup = set_up(method, machine, run, base, prepared, options, settings.feature_grid)
         flags = flagfile.render(dataclasses.replace(settings, overwrite=False))
-        run.begin(settings.trainer, digests, flags)
+        run.begin(settings.trainer, origin, flags)
         return grow(setup, method, listeners)
 
 
@@ -86,13 +97,23 @@ def _base(settings: LayerwiseSettings) -> Stack | None:
     base = zoo.load(settings.base)
     if (settings.base_layers or 0) > base.depth:
         raise InputError(f"--base_layers is more than the base's {base.depth}. Lower it.")
-    return base.up_to(settings.base_layers or base.depth, heads=())
+    base = base.up_to(settings.base_layers or base.depth, heads=())
+    if isinstance(top := base.output_shapes(base.depth), list) or len(top) != 4:
+        raise InputError(
+            f"Layer {base.depth} of --base={settings.base} gives no single map of (height, width, "
+            "channels) to build on. Choose another with --base_layers."
+        )
+    return base
 
 
 def _data(
-    settings: LayerwiseSettings, method: Method, run: RunDirectory, base: Stack | None
+    settings: LayerwiseSettings,
+    framing: Framing,
+    method: Method,
+    run: RunDirectory,
+    base: Stack | None,
 ) -> Prepared:
-    spec, framing, random_crop = settings.data_spec(), settings.framing(), settings.random_crop
+    spec, random_crop = settings.data_spec(), settings.random_crop
     if run.split_by_listing:
         view = base.preprocessing.view if base else None
         seen = provenance.of_base(settings.base, settings.dataset)
@@ -110,7 +131,7 @@ def _data(
 
 def _resolved(settings: S, run: RunDirectory, prepared: Prepared, base: Stack | None) -> S:
     """Return the settings as `flags.cfg` has them: no default left open, and no relative path."""
-    pictures, fewest, most = settings.default_length
+    pictures, fewest, most = settings.length_without_epochs()
     epochs, view = math.ceil(pictures / len(prepared.data.train)), prepared.view
     located = [name for name in ("data_dir", "manual_dir") if getattr(settings, name)]
     located += ["base"] if base and settings.base not in zoo.presets() else []

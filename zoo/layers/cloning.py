@@ -24,6 +24,9 @@ def clone(layer: keras.Layer, policy: str | None = None) -> keras.Layer:
     if len(copy.weights) < len(layer.weights):  # It has no `build`, and makes them when called.
         copy(keras.KerasTensor(layer.get_build_config()["input_shape"]))
     copy.set_weights(layer.get_weights())
+    for part in copy._flatten_layers():
+        if isinstance(part, keras.layers.Normalization):
+            part.finalize_state()  # It computes with tensors that it derives from its weights.
     return copy
 
 

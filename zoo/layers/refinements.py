@@ -1,10 +1,12 @@
 """What a stack asks of a block or a head, with the right answer for any Keras layer.
 
-A layer may refine each of these by a method of the same name.
+A layer may refine each of these by a method of the same name. A block that is a functional model
+may take and give a list of tensors, whose shapes are then a list too. The first is its map.
 """
 
 import contextlib
 import math
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,11 +19,16 @@ from zoo.layers.cloning import clone
 from zoo.types import Shape, Tensor
 
 
+def leading(given: Any) -> Any:
+    """What a block gives, or its shape; or the first of them, where it gives a list."""
+    return given[0] if isinstance(given, list) else given
+
+
 def features(block: keras.Layer, maps: Tensor, grid: int) -> Tensor:
     """A block's output as vectors (B, D). By default, maps are averaged to a grid first."""
     if hasattr(block, "features"):
         return block.features(maps, grid)
-    return averaged(maps, grid)
+    return averaged(leading(maps), grid)
 
 
 def averaged(maps: Tensor, grid: int) -> Tensor:
@@ -48,15 +55,18 @@ def pixel_filters(block: keras.Layer) -> np.ndarray | None:
     return block.pixel_filters() if hasattr(block, "pixel_filters") else None
 
 
-def multiply_adds(layer: keras.Layer, shape: Shape) -> int:
+def multiply_adds(layer: keras.Layer, shape: Shape | list[Shape]) -> int:
     """The arithmetic of a layer's kernels for one input. `shape` has a batch axis."""
     if hasattr(layer, "multiply_adds"):
         return layer.multiply_adds(shape)
-    return measuring.cost_of(layer, keras.KerasTensor((1, *shape[1:]))).multiply_adds
+    return measuring.cost_of(layer, _symbols(shape, batch=1)).multiply_adds
 
 
-def output_shape(layer: keras.Layer, shape: Shape) -> Shape:
+def output_shape(layer: keras.Layer, shape: Shape | list[Shape]) -> Any:
     """The shape that a layer gives for this one. The layer is built first, if it has not been."""
+    if isinstance(layer, keras.Function):
+        given = keras.tree.flatten(layer.compute_output_spec(_symbols(shape, batch=None)))
+        return [each.shape for each in given] if len(given) > 1 else given[0].shape
     if type(layer).build is not keras.Layer.build:
         if not layer.built:
             layer.build(shape)
@@ -64,3 +74,9 @@ def output_shape(layer: keras.Layer, shape: Shape) -> Shape:
             return tuple(layer.compute_output_shape(shape))
     # A layer without a `build` makes its weights in its first call, even if it counts as built.
     return tuple(layer(keras.KerasTensor(shape)).shape)
+
+
+def _symbols(shape: Shape | list[Shape], batch: int | None) -> Any:
+    if isinstance(shape, list):
+        return [_symbols(each, batch) for each in shape]
+    return keras.KerasTensor((batch, *shape[1:]))
