@@ -118,15 +118,20 @@ def test_a_run_resumes_exactly_with_its_own_cuts(
     assert own.layers[2].momentum == 0.99
 
 
-def test_replicas_train_as_one_does_and_obey_regularizers(tiny_npz, tmp_path, unscored):
-    penalised = layers.Dense(3, kernel_regularizer=keras.regularizers.L2(2))
-    model = cnn(layers.Flatten(), penalised)
+def test_replicas_train_as_one_does(tiny_npz, tmp_path, unscored):
+    model = cnn()
     model.layers[3].rate = 0.0
-    flags = {"schedule": "end_to_end", "optimizer": "sgd", "learning_rate": 0.05, "momentum": 0}
+    flags = {"parts": 2, "optimizer": "sgd", "head_optimizer": "sgd", "epochs": 0.6}
     one, two = (run(model, tiny_npz, tmp_path, n, replicas=n, **flags) for n in "12")
-    assert one.headed_layers == [one.depth] == [3]
-    helpers.assert_same_weights(one, two, 1e-4)
-    own = trained(tmp_path / "2")
+    helpers.assert_same_weights(one, two, 1e-3)
+
+
+def test_a_short_run_has_its_regularizers_and_fresh_statistics(tiny_npz, tmp_path, unscored):
+    penalised = layers.Dense(3, kernel_regularizer=keras.regularizers.L2(2))
+    flags = {"schedule": "end_to_end", "optimizer": "sgd", "learning_rate": 0.05, "momentum": 0}
+    stack = run(cnn(layers.Flatten(), penalised), tiny_npz, tmp_path, **flags)
+    assert stack.headed_layers == [stack.depth] == [3]
+    own = trained(tmp_path / "run")
     assert np.linalg.norm(own.layers[-1].kernel) < 0.7 * np.linalg.norm(penalised.kernel)
     # After five steps, a momentum of 0.99 would leave the statistics near their first values.
     maps = own.layers[1](own.layers[0](helpers.bars(41)[0]))

@@ -121,9 +121,8 @@ class PartStage(LossStage):
         given = inputs
         for block in self.blocks:
             given = block(given, training=True)
-
-        def mean_loss(logits: Tensor) -> Tensor:
-            return tf.reduce_mean(self.loss(labels, tf.cast(logits, tf.float32)))
+        # The head runs here, and not under any lock: its batch norm waits for the other replicas.
+        logits = tf.cast(self.head(given, training=True), tf.float32)
 
         step = Step(
             inputs=None,
@@ -131,12 +130,12 @@ class PartStage(LossStage):
             sample_weight=None,
             taken=inputs,
             given=given,
-            head=self.head,
+            head=lambda *_, **__: logits,
             helper=None,
-            compiled_loss=mean_loss,
+            compiled_loss=lambda answers: tf.reduce_mean(self.loss(labels, answers)),
         )
         loss = supervised(step) * tf.cast(tf.size(labels), tf.float32)
-        right = tf.argmax(step.predictions, -1, tf.int32) == labels
+        right = tf.argmax(logits, -1, tf.int32) == labels
         return given, {"loss": loss, "accuracy": tf.reduce_sum(tf.cast(right, tf.float32))}
 
     def named_variables(self) -> Iterator[tuple[str, Any]]:

@@ -80,7 +80,8 @@ class Division:
 
     def trained(self, stack: Stack) -> keras.Model:
         """Give the network a finished stack's weights, and return it as a model of 0 to 255."""
-        for piece, layer in zip(self._pieces, [*stack.blocks, stack.heads[-1]], strict=False):
+        layers: list[keras.Layer] = [*stack.blocks, stack.heads[-1]]
+        for piece, layer in zip(self._pieces, layers, strict=False):
             piece.set_weights(layer.get_weights())
         self._network.model.set_weights(self._copy.get_weights())
         return taking_levels(self._network.model, stack.preprocessing)

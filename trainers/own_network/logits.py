@@ -62,7 +62,7 @@ def logits_model(network: Network, size: tuple[int, ...]) -> tuple[keras.Model, 
 
 def _last_call(output: Symbol) -> Node:
     """The last call that changes the values of an output."""
-    call = nodes.source(output)
+    call: Node = nodes.source(output)
     while type(call.operation).__name__ in _RESHAPING or (
         type(call.operation) is layers.Activation and _applies(call, "linear")
     ):

@@ -36,9 +36,9 @@ class NetworkRun(Extension[GreedySettings]):
         _check_destination(path, run, settings.overwrite)
         self._places = run.origin.get("places") if run.begun else None
         if self._places is not None:
-            was = stored.settings_of(run, GreedySettings).network
-            choices = ({"network": Choice(str(each), None)} for each in (was, path))
-            run.check_unchanged(*choices, digests={"network": network.digest}, prefix="--")
+            paths = stored.settings_of(run, GreedySettings).network, path
+            was, now = ({"network": Choice(str(each), None)} for each in paths)
+            run.check_unchanged(was, now, {"network": network.digest}, prefix="--")
         parts = settings.parts or (self._places is not None and len(self._places) + 1)
         return dataclasses.replace(
             settings,
