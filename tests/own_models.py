@@ -124,6 +124,7 @@ def trained_both_ways(scope=contextlib.nullcontext):
         with scope():
             model, loss, x, y = CASES["two_by_two"]()
             model.get_layer("b").kernel.regularizer = keras.regularizers.L2(0.1)
+            model.get_layer("a").activity_regularizer = keras.regularizers.L1(0.01)
             local = zoo.Layerwise(model, after="a", schedule=schedule, head_optimizer="sgd")
             rng = np.random.default_rng(0)
             for weight in model.weights + local.heads[0].trainable_weights:

@@ -1,5 +1,6 @@
 """`zoo.Layerwise` under Keras's `fit`, against plain `fit` and gradients worked out by hand."""
 
+import doctest
 import subprocess
 import sys
 
@@ -44,8 +45,10 @@ def twin(model):
     return copy
 
 
-def test_each_part_follows_the_gradient_of_its_own_head_alone():
-    local = compiled(optimizer=keras.optimizers.SGD(0.5), eager=False)
+@pytest.mark.parametrize("xla", [False, True])
+def test_each_part_follows_the_gradient_of_its_own_head_alone(xla):
+    local = compiled()
+    local.compile(keras.optimizers.SGD(0.5), SPARSE, jit_compile=xla)
     weights = np.linspace(0.5, 2, len(Y), dtype="float32")
     expected, losses, passed = [], [], X
     for part, head in zip(local.parts, [*local.heads, lambda x: x], strict=True):
@@ -169,6 +172,20 @@ def test_the_compiled_optimizer_has_the_models_weights_alone(name):
     logs = fit(local, epochs=4)
     assert len(local.optimizer._trainable_variables) == len(model.weights)
     assert all(logs[key][-1] < logs[key][0] for key in ("part_1_loss", "loss"))
+
+
+@pytest.mark.parametrize("name", ["frank_wolfe", "orthogonal", "path_cg"])
+def test_no_optimizer_moves_a_finished_part(name):
+    model = perceptron(layers.Dense(3))
+    for layer in model.layers[:3]:
+        layer.activation = keras.activations.relu
+    local = compiled(model, OPTIMIZERS[name](model), LOGITS, head=None, schedule="sequential")
+    if name == "path_cg":
+        with pytest.raises(zoo.InputError, match="no part would stay frozen"):
+            fit(local)
+    else:
+        fit(local, epochs=2, callbacks=[changes := Changes()])
+        assert changes.found == [[1], [1], [2], [2], [3], [3]]
 
 
 def test_the_heads_rate_falls_with_the_models():
@@ -311,10 +328,19 @@ def test_a_sequential_fit_that_is_stopped_says_what_is_untrained():
         assert fit(local, callbacks=[stop])["part"] == [1]
 
 
+def test_a_sequential_step_outside_fit_is_refused():
+    with pytest.raises(zoo.InputError, match="Train it with `fit`"):
+        compiled(schedule="sequential").train_on_batch(X, Y)
+
+
+def test_the_docstrings_example_runs():
+    assert doctest.testmod(zoo.local.layerwise) == (0, 6)
+
+
 def test_summary_has_each_parts_arithmetic(capsys):
     inputs = keras.Input((100,))
     hidden = layers.Dense(1000, name="a")(inputs)
-    compiled(keras.Model(inputs, layers.Dense(3)(hidden)), after="a").summary()
+    compiled(keras.Model(inputs, layers.Dense(3, "softmax")(hidden)), after="a").summary()
     first = capsys.readouterr().out.splitlines()[2].split()
     assert first[:5] == ["1", "a", "1000", "101,000", "0.20"]
     assert first[-2:] == ["3,003", "0.01"]
@@ -333,6 +359,7 @@ class OwnStep(keras.Sequential):
         ({"head": "linear"}, "must be a layer"),
         ({"head": [None]}, "lists 1 heads for 3 parts"),
         ({"head": layers.Dense(4)}, r"gives \[\(4,\)\] for each example"),
+        ({"head": layers.Dense(3)}, "ends in no activation, but the model ends in softmax"),
         ({"loss": None}, "no loss to learn from"),
         ({"model": OwnStep([keras.Input((5,)), *perceptron().layers])}, "`train_step` of its own"),
     ],

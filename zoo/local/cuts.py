@@ -8,6 +8,7 @@ import keras
 from zoo.graphs.cutting import Cutting
 from zoo.graphs.flat import like
 from zoo.graphs.nodes import Node, Symbol
+from zoo.types import Shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Cut:
     def above(self) -> list[Node]:
         """The calls of the model's graph that come after the cut."""
         return self.cutting.calls[self.cutting.places[self.number - 1] :]
+
+    def sized(self, tensors: list[Symbol]) -> list[tuple[Symbol, Shape]]:
+        """Return each of these tensors of the model's graph with its shape for one example."""
+        return [(each, self.cutting.sizes.shape(each)) for each in tensors]
 
     def new_inputs(self) -> list[Symbol]:
         """Return a `keras.Input` for each tensor that crosses the cut."""

@@ -45,11 +45,18 @@ class Backend:
 class _TensorFlow(Backend):
     def gradients(self, evaluate: Evaluation, weights: Weights) -> tuple[list[Tensor], Any]:
         import tensorflow as tf
+        from tensorflow.compiler.tf2xla.python import xla
 
         with tf.GradientTape() as tape:
             loss, others = evaluate()
         gradients = tape.gradient(loss, list(weights))
         found = [each for each in gradients if each is not None]
+        if tf.__internal__.get_enclosing_xla_context():  # XLA has no control dependencies.
+            dense = [each for each in found if not isinstance(each, tf.IndexedSlices)]
+            given = [each for each in keras.tree.flatten(others) if each is not None]
+            held = iter(xla.optimization_barrier(*dense, *given))
+            later = {id(each): next(held) for each in (*dense, *given)}
+            return _mapped(lambda each: later.get(id(each), each), (gradients, others))
         with tf.control_dependencies(tf.nest.flatten(found, expand_composites=True)):
             return gradients, _mapped(tf.identity, others)
 

@@ -9,17 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
-from keras import ops
 
 from zoo.errors import InputError
-from zoo.graphs import measuring, nodes
-from zoo.graphs.flat import Masked
+from zoo.graphs import nodes
+from zoo.graphs.flat import Masked, like
 from zoo.graphs.nodes import Node, Symbol
 from zoo.local.cuts import Cut
-
-# With this many sets of random weights, a linear output is all but sure to leave any range.
-_TRIALS = 16
+from zoo.local.ranges import activations, is_float
 
 
 class Ending:
@@ -87,49 +83,23 @@ class Ending:
         if type(layer).__module__.startswith("keras.") and not isinstance(layer, keras.Model):
             activation = getattr(layer, "activation", None)
             return None if getattr(activation, "weights", ()) else activation
-        return _by_range(self._samples(call, tensor))
 
-    def _samples(self, call: Node, tensor: Symbol) -> np.ndarray:
-        """What a layer of the user's own gives for random inputs, with random weights."""
-        rng, sizes, layer = np.random.default_rng(0), self._cut.cutting.sizes, call.operation
-        position = [each is tensor for each in call.outputs].index(True)
-        learned = [each for each in layer.weights if each.trainable or measuring.is_kernel(each)]
+        def repeated(values: list[Any]) -> Any:
+            pairs = zip(map(id, call.input_tensors), values, strict=True)
+            args, kwargs = call.arguments.fill_in(dict(pairs))
+            return call.operation(*args, **kwargs)
 
-        def random(each: Symbol) -> Any:
-            shape = sizes.shape(each)
-            values = rng.normal(size=shape) if is_float(each) else np.ones(shape)
-            return ops.cast(values, each.dtype)
+        found = activations(repeated, self._cut.sized(call.input_tensors), layer.weights)
+        return next(name for name, each in zip(found, call.outputs, strict=True) if each is tensor)
 
-        def sample() -> np.ndarray:
-            args, kwargs = call.arguments.fill_in({id(t): random(t) for t in call.input_tensors})
-            weights = [(w, rng.normal(size=w.shape) / _fan_in(w) ** 0.5) for w in learned]
-            with keras.StatelessScope(weights):
-                output = keras.tree.flatten(layer(*args, **kwargs))[position]
-            return ops.convert_to_numpy(ops.cast(output, "float32"))
-
-        return np.stack([sample() for _ in range(_TRIALS)])
-
-
-def is_float(tensor: Symbol) -> bool:
-    """Whether a tensor holds real numbers, and not indices, a mask or text."""
-    return "float" in tensor.dtype
+    def output_activations(self) -> list[str | None]:
+        """Return the activation whose range each of the model's outputs has."""
+        crossing = self._cut.new_inputs()
+        predictions = [like(each, f"predicted_{n}") for n, each in enumerate(self.predicted)]
+        ending = keras.Model([*crossing, *predictions], self.outputs(crossing, predictions))
+        return activations(ending, self._cut.sized([*self._cut.crossing, *self.predicted]), [])
 
 
 def _learns(operation: Any) -> bool:
     statistics = isinstance(operation, keras.layers.Normalization)
     return bool(getattr(operation, "weights", ())) and not statistics
-
-
-def _fan_in(weight: keras.Variable) -> int:
-    return int(np.prod(weight.shape[:-1]))
-
-
-def _by_range(samples: np.ndarray) -> str | None:
-    """The activation whose range these outputs fill."""
-    if samples.max() <= 0 and np.allclose(np.exp(samples).sum(-1), 1, atol=0.02):
-        return "log_softmax"
-    if samples.min() < 0:
-        return None
-    if np.allclose(samples.sum(-1), 1, atol=0.02):
-        return "softmax"
-    return "sigmoid" if samples.max() <= 1 else "softplus"

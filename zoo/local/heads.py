@@ -13,6 +13,7 @@ from zoo.local.cuts import Cut
 from zoo.local.endings import Ending
 from zoo.local.fusing import with_fused_norms
 from zoo.local.predictors import predictor
+from zoo.local.ranges import activations
 from zoo.types import Tensor
 
 Choice = Callable[[Cut], keras.Layer] | keras.Layer | Sequence[Any] | None
@@ -78,8 +79,13 @@ def _built(head: Any, cut: Cut) -> keras.Layer:
     if not callable(head):
         raise InputError(f"`head` must be a layer, a list of them or a function; got {head!r}.")
     head = head if isinstance(head, keras.Layer) else head(cut)
-    if isinstance(head, DefaultHead):
-        return head
+    if not isinstance(head, DefaultHead):
+        _check(head, cut)
+    return head
+
+
+def _check(head: keras.Layer, cut: Cut) -> None:
+    """Build a head of the user's, and refuse it if the compiled loss would misread its outputs."""
     given = [each.shape[1:] for each in keras.tree.flatten(head(alone(cut.new_inputs())))]
     wanted = [each.shape[1:] for each in keras.tree.flatten(cut.outputs)]
     if given != wanted:
@@ -87,7 +93,13 @@ def _built(head: Any, cut: Cut) -> keras.Layer:
             f"The head after part {cut.number} gives {given} for each example, but the model "
             f"gives {wanted}. Make them the same."
         )
-    return head
+    own = activations(lambda given: head(alone(given)), cut.sized(cut.crossing), head.weights)
+    for found, needed in zip(own, Ending(cut).output_activations(), strict=True):
+        if found != needed and {found, needed} & {"softmax", "sigmoid"}:
+            raise InputError(
+                f"The head after part {cut.number} ends in {found or 'no activation'}, but the "
+                f"model ends in {needed or 'none'}. One loss reads both, so make them the same."
+            )
 
 
 def serialized(head: keras.Layer) -> dict[str, Any]:

@@ -1,43 +1,32 @@
-"""The networks inside the default heads.
+"""The networks inside the default heads, each a sketch of the layers above its cut.
 
-With a weak head, a part throws away whatever that head cannot read. So a head is a small network
-in its own right: convolutions shrink sequences and maps to a coarse grid, and a hidden layer reads
-the whole grid. For an output with a value at every place, it climbs back as a U-Net does.
+With a head that is weaker than those layers, a part throws away what they could have used. With one
+that can do what they cannot, it leaves that work undone. So a head mixes places only as far as they
+do: convolutions down to a coarse grid where they shrink theirs, and a plain mean where they do not.
 """
 
 import itertools
 import math
-from typing import Any, NamedTuple
 
 import keras
 from keras import layers, ops
 
 from zoo.errors import InputError
-from zoo.graphs import nodes
 from zoo.graphs.cutting import alone
 from zoo.graphs.nodes import Symbol
 from zoo.graphs.placing import has_kernel
 from zoo.local.cuts import Cut
-from zoo.local.endings import is_float
-from zoo.local.resampling import Resampled, SequenceSummary
+from zoo.local.grids import RANKS, Builder, Grid, Lengths
 
-# The share of the model's arithmetic that one head's convolutions aim at.
+# The share of the model's arithmetic that one head aims at.
 _SHARE = 0.03
-# The most places on the first grid and on the last, by the number of axes that a grid has.
+# The most places on a pyramid's first grid and on its last, by the number of axes.
 _FIRST_GRID, _LAST_GRID = {1: 64, 2: 400, 3: 512}, {1: 16, 2: 16, 3: 27}
-_NARROWEST, _WIDEST, _HIDDEN = 16, 256, 512
-_CONVOLUTIONS = {1: layers.Conv1D, 2: layers.Conv2D, 3: layers.Conv3D}
-_TRANSPOSED = {1: layers.Conv1DTranspose, 2: layers.Conv2DTranspose, 3: layers.Conv3DTranspose}
-
-Lengths = tuple[int, ...]
-
-
-class _Grid(NamedTuple):
-    """A tensor with its channels last, its nominal lengths, and any mask as 1s and 0s."""
-
-    values: Symbol
-    lengths: Lengths
-    valid: Symbol | None = None
+# Widths are multiples of the step, up to the widest. A hidden layer may be twice that.
+_STEP, _WIDEST = 16, 256
+# Grids whose places differ by less than this factor count as one resolution.
+_ALIKE = 1.5
+_SEQUENTIAL = layers.RNN, layers.Bidirectional
 
 
 def predictor(cut: Cut, predicted: list[Symbol]) -> keras.Model:
@@ -47,234 +36,192 @@ def predictor(cut: Cut, predicted: list[Symbol]) -> keras.Model:
         cut: Where the network goes.
         predicted: Tensors of the model's graph above the cut, such as its logits.
     """
-    inputs = cut.new_inputs()
-    designer = _Designer(cut, inputs)
+    designer = _Designer(cut, build := Builder(cut))
     outputs = [designer.prediction(tensor) for tensor in predicted]
-    return keras.Model(alone(inputs), alone(outputs), name=f"predictor_{cut.number}")
+    return keras.Model(alone(build.inputs), alone(outputs), name=f"predictor_{cut.number}")
 
 
 class _Designer:
-    """Adds layers to one cut's inputs. Its outputs share whatever they can."""
+    """Chooses one head's layers. Its outputs share whatever they can."""
 
-    def __init__(self, cut: Cut, inputs: list[Symbol]) -> None:
-        cutting = cut.cutting
-        self._sizes = cutting.sizes
-        self._budget = _SHARE * sum(self._sizes.multiply_adds)
-        operations = [call.operation for call in cutting.calls]
-        last_kernel = next((c for c in cut.above if has_kernel(c)), cutting.calls[0]).operation
-        policy = getattr(last_kernel, "dtype_policy", keras.config.dtype_policy())
-        self._dtype = policy.name if "mixed" in policy.name else policy.variable_dtype
-        # Without it in the model, the batches may be too small for batch normalisation.
-        self._by_batch = any(isinstance(op, layers.BatchNormalization) for op in operations)
-        self._channels_first = any(
-            getattr(op, "data_format", None) == "channels_first" for op in operations
-        )
-        self._inputs = dict(zip(map(id, cut.crossing), inputs, strict=True))
-        self._references = [self._grid(tensor) for tensor in cut.crossing]
-        self._grids = [
-            self._readable(tensor, grid)
-            for tensor, grid in zip(cut.crossing, self._references, strict=True)
-            if is_float(tensor) and 2 <= tensor.ndim <= 5 and grid.values.shape[-1]
-        ]
-        if not self._grids:
+    def __init__(self, cut: Cut, build: Builder) -> None:
+        if not build.grids:
             raise InputError(
                 f"No head can read what crosses the cut after part {cut.number}. Cut elsewhere "
                 "with `after`, or give a `head`."
             )
-        self._pyramids: dict[int, list[_Grid]] = {}
+        self._build, self._above = build, cut.above
+        self._made = [call.outputs[0] for call in cut.above if has_kernel(call)]
+        self._budget = _SHARE * sum(cut.cutting.sizes.multiply_adds)
+        self._pyramids: dict[int, list[Grid]] = {}
         self._hidden: Symbol | None = None
 
     def prediction(self, tensor: Symbol) -> Symbol:
         """Return a linear prediction with the shape and type of a tensor of the model's."""
-        own, nominal = self._channels_last(tensor.shape), self._sizes.shape(tensor)
-        lengths = self._channels_last(nominal)[1:-1]
-        if None not in own[1:] and (math.prod(lengths) == 1 or len(lengths) not in _CONVOLUTIONS):
-            values = layers.Dense(math.prod(own[1:]), dtype=self._dtype)(self._vector())
-            values = ops.reshape(values, (-1, *own[1:])) if len(own) != 2 else values
-        elif own[-1] is None or len(lengths) not in _CONVOLUTIONS:
+        build = self._build
+        shape, lengths = build.channels_last(tensor.shape)[1:], build.lengths(tensor)
+        if None not in shape and (math.prod(lengths) == 1 or len(lengths) not in RANKS):
+            values = build.dense(self._vector(), math.prod(shape))
+            values = values if len(shape) == 1 else ops.reshape(values, (-1, *shape))
+        elif shape[-1] is None or len(lengths) not in RANKS:
             raise InputError(f"No head can predict the shape {tensor.shape}. Give a `head`.")
         else:
             grid = self._at_every_place(lengths)
-            values = layers.Dense(own[-1], dtype=self._dtype)(grid.values)
-            values = self._resampled(_Grid(values, grid.lengths), lengths, own[1:-1])
-        if self._channels_first and tensor.ndim > 3:
-            values = ops.moveaxis(values, -1, 1)
-        return ops.cast(values, tensor.dtype)
+            grid = Grid(build.dense(grid.values, shape[-1]), grid.lengths)
+            values = build.resampled(grid, lengths, shape[:-1])
+        return build.like(values, tensor)
 
-    def _channels_last(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        moved = self._channels_first and len(shape) > 3
-        return (shape[0], *shape[2:], shape[1]) if moved else tuple(shape)
+    def _of_rank(self, rank: int) -> list[Grid]:
+        return [grid for grid in self._build.grids if len(grid.lengths) == rank]
 
-    def _grid(self, tensor: Symbol) -> _Grid:
-        values, shape = self._inputs[id(tensor)], self._channels_last(self._sizes.shape(tensor))
-        if not is_float(tensor):  # Indices and masks have no channels.
-            return _Grid(values, shape[1:])
-        moved = self._channels_first and tensor.ndim > 3
-        return _Grid(ops.moveaxis(values, 1, -1) if moved else values, shape[1:-1])
+    def _has_above(self, *kinds: type) -> bool:
+        return any(isinstance(call.operation, kinds) for call in self._above)
 
-    def _readable(self, tensor: Symbol, grid: _Grid) -> _Grid:
-        """The grid in the head's precision, with any padding of a sequence set to 0."""
-        dtype = keras.DTypePolicy(self._dtype).compute_dtype
-        values, mask = ops.cast(grid.values, dtype), nodes.mask_of(tensor)
-        if mask is None or (tensor.ndim, mask.ndim) != (3, 2):
-            return _Grid(values, grid.lengths)
-        valid = ops.cast(self._inputs[id(mask)], dtype)[..., None]
-        return _Grid(values * valid, grid.lengths, valid)
+    def _coarsest(self, rank: int) -> int:
+        """The fewest places of a grid that the model works on, from the cut up."""
+        places = [math.prod(self._build.lengths(t)) for t in self._made if t.ndim == rank + 2]
+        return min([grid.places for grid in self._of_rank(rank)] + [n for n in places if n > 1])
 
     def _vector(self) -> Symbol:
-        """A hidden layer that reads everything."""
-        if self._hidden is None:
-            ranks = sorted({len(grid.lengths) for grid in self._grids} - {0})
-            read = [_flattened(self._pyramid(rank)[-1], self._dtype) for rank in ranks]
-            read += [self._dense(grid.values, _WIDEST) for grid in self._grids if not grid.lengths]
-            joined = ops.concatenate(read, -1) if len(read) > 1 else read[0]
-            self._hidden = self._dense(joined, _HIDDEN if ranks else _WIDEST)
+        """A vector that has read everything, and is ready for a linear layer."""
+        if self._hidden is not None:
+            return self._hidden
+        build, vectors = self._build, self._of_rank(0)
+        ranks = [rank for rank in RANKS if self._of_rank(rank)]
+        pooled = [rank for rank in ranks if self._only_pools(rank)]
+        read = [self._pooled(grid) for rank in pooled for grid in self._of_rank(rank)]
+        read += [self._read(self._pyramid(rank)[-1]) for rank in ranks if rank not in pooled]
+        # The hidden layers are as many and as wide as the model's own, within limits.
+        widths = [each.shape[-1] for each in self._made if each.ndim == 2][:-1]
+        coarse = len(pooled) < len(ranks)
+        width = 2 * _WIDEST if coarse else min(max([2 * _STEP, *widths]), 2 * _WIDEST)
+        for grid in vectors:
+            read.append(build.dense(grid.values, width, "relu") if widths[1:] else grid.values)
+        self._hidden = ops.concatenate(read, -1) if len(read) > 1 else read[0]
+        if vectors or coarse or widths:
+            self._hidden = build.dense(self._hidden, width, "relu")
         return self._hidden
 
-    def _dense(self, values: Symbol, units: int) -> Symbol:
-        return layers.Dense(units, "relu", dtype=self._dtype)(values)
+    def _only_pools(self, rank: int) -> bool:
+        """Whether the model keeps its grid until it pools it, as a transformer does."""
+        finest = max(grid.places for grid in self._of_rank(rank))
+        reads_all = self._has_above(layers.Flatten, *_SEQUENTIAL)
+        return not reads_all and self._coarsest(rank) * _ALIKE > finest
 
-    def _pyramid(self, rank: int) -> list[_Grid]:
+    def _pooled(self, grid: Grid) -> Symbol:
+        """The mean of a hidden layer that sees each place alone."""
+        affordable = self._budget / grid.places / grid.width
+        width = _rounded(min(2 * grid.width, max(affordable, 96), 2 * _WIDEST))
+        hidden = self._build.dense(self._build.normalized(grid.values), width, "relu")
+        return self._build.averaged(grid._replace(values=hidden))
+
+    def _read(self, grid: Grid) -> Symbol:
+        """A coarse grid as a vector, which keeps where things are if the grid's size is fixed."""
+        shape = grid.values.shape[1:]
+        if len(shape) == 2 and (None in shape or not self._has_above(layers.Flatten)):
+            return self._build.summarized(grid)
+        if None in shape:
+            return self._build.averaged(grid)
+        return ops.reshape(grid.values, (-1, math.prod(shape)))
+
+    def _pyramid(self, rank: int) -> list[Grid]:
         """Ever coarser grids, which each tensor of this rank joins at its own resolution."""
         if rank in self._pyramids:
             return self._pyramids[rank]
-        waiting = [grid for grid in self._grids if len(grid.lengths) == rank]
-        finest = max((grid.lengths for grid in waiting), key=math.prod)
-        levels = [_halved(finest) if math.prod(finest) > _LAST_GRID[rank] * 2**rank else finest]
-        while math.prod(levels[0]) > _FIRST_GRID[rank]:
-            levels = [_halved(levels[0])]
-        while len(levels) < 2 or math.prod(levels[-1]) > _LAST_GRID[rank]:
-            small = math.prod(levels[-1]) <= _LAST_GRID[rank]
-            levels.append(levels[-1] if small else _halved(levels[-1]))
-        widths = self._widths(waiting, levels)
-        found: list[_Grid] = []
-        for number, (lengths, width) in enumerate(zip(levels, widths, strict=True), 1):
-            fits = [math.prod(g.lengths) * 1.5**rank >= math.prod(lengths) for g in waiting]
-            joining = [
-                g for g, fit in zip(waiting, fits, strict=True) if fit or number == len(levels)
+        build, waiting = self._build, self._of_rank(rank)
+        levels = _levels(max(waiting, key=lambda grid: grid.places).lengths)
+        found: list[Grid] = []
+        for lengths, width in zip(levels, self._widths(waiting, levels), strict=True):
+            least = math.prod(lengths) / _ALIKE if len(found) + 1 < len(levels) else 0
+            terms = [build.shrunk(grid, lengths, width, 3) for grid in found[-1:]]
+            terms += [
+                build.shrunk(grid, lengths, width) for grid in waiting if grid.places >= least
             ]
-            waiting = [grid for grid, fit in zip(waiting, fits, strict=True) if not fit]
-            terms = [self._shrunk(grid, lengths, width, 3) for grid in found[-1:]]
-            terms += [self._shrunk(grid, lengths, width, 1) for grid in joining]
-            found.append(self._activated(terms))
+            waiting = [grid for grid in waiting if grid.places < least]
+            found.append(build.activated(terms))
         return self._pyramids.setdefault(rank, found)
 
-    def _widths(self, grids: list[_Grid], levels: list[Lengths]) -> list[int]:
+    def _widths(self, grids: list[Grid], levels: list[Lengths]) -> list[int]:
         """The widest channels that the budget pays for. They double as a map's sides halve."""
-        rank, reading = (
-            len(levels[0]),
-            sum(math.prod(g.lengths) * g.values.shape[-1] for g in grids),
-        )
         growth = [(math.prod(levels[0]) / math.prod(each)) ** 0.5 for each in levels]
 
         def widths(first: int) -> list[int]:
-            return [min(_WIDEST, _NARROWEST * round(first * g / _NARROWEST)) for g in growth]
+            return [min(_WIDEST, _rounded(first * factor)) for factor in growth]
 
         def cost(first: int) -> int:
             pairs = zip(levels[1:], itertools.pairwise(widths(first)), strict=True)
-            return reading * first + sum(3**rank * math.prod(n) * a * b for n, (a, b) in pairs)
+            reading = first * sum(grid.places * grid.width for grid in grids)
+            return reading + sum(3 ** len(n) * math.prod(n) * a * b for n, (a, b) in pairs)
 
-        choices = range((2 if rank > 1 else 4) * _NARROWEST, _WIDEST + 1, _NARROWEST)
+        choices = range(2 * _STEP, _WIDEST + 1, _STEP)
         return widths(max((w for w in choices if cost(w) <= self._budget), default=choices[0]))
 
-    def _shrunk(self, grid: _Grid, lengths: Lengths, width: int, size: int) -> _Grid:
-        """A convolution that strides to about these lengths, and skips no place."""
-        strides = tuple(max(1, round(a / b)) for a, b in zip(grid.lengths, lengths, strict=True))
-        sizes = [max(size, stride) for stride in strides]
-        values = self._convolved(grid.values, width, sizes, strides, "same")
-        valid = grid.valid
-        if valid is not None and strides != (1,):
-            options = {"padding": "same", "data_format": "channels_last", "dtype": self._dtype}
-            valid = layers.MaxPooling1D(strides[0], **options)(valid)
-        reached = tuple(-(-a // s) for a, s in zip(grid.lengths, strides, strict=True))
-        return _Grid(values, reached, valid)
-
-    def _convolved(self, values: Symbol, *arguments: Any, kinds: Any = None, **more: Any) -> Symbol:
-        kind = (kinds or _CONVOLUTIONS)[values.ndim - 2]
-        options = {"data_format": "channels_last", "use_bias": not self._by_batch} | more
-        return kind(*arguments, **options, dtype=self._dtype)(values)
-
-    def _activated(self, terms: list[_Grid], normalized: bool = True) -> _Grid:
-        """The terms' sum on the first one's grid, normalised and rectified."""
-        first, *others = terms
-        values = first.values
-        for term in others:
-            values += self._resampled(term, first.lengths, values.shape[1:-1], first)
-        if normalized and self._by_batch and values.ndim > 3:
-            values = layers.BatchNormalization(momentum=0.9, dtype=self._dtype)(values)
-        elif normalized:
-            values = layers.LayerNormalization(dtype=self._dtype)(values)
-        values = ops.relu(values)
-        return first._replace(values=values if first.valid is None else values * first.valid)
-
-    def _resampled(
-        self, grid: _Grid, lengths: Lengths, known: tuple[Any, ...], reference: _Grid | None = None
-    ) -> Symbol:
-        """The grid at these nominal lengths. Any that is not `known` follows a reference's."""
-        if None not in known and grid.values.shape[1:-1] == tuple(known):
-            return grid.values
-        alike = [each for each in self._references if len(each.lengths) == len(lengths)]
-        reference = reference or max(
-            alike or [grid], key=lambda each: (each.lengths == lengths, math.prod(each.lengths))
-        )
-        rules = []
-        for new, old in zip(lengths, reference.lengths, strict=True):
-            factor = round(new / old) if new >= old else 1 / round(old / new)
-            rules.append((factor, new - math.ceil(old * factor)))
-        return Resampled(known, rules)([grid.values, reference.values])
-
-    def _at_every_place(self, lengths: Lengths) -> _Grid:
-        """Features on a grid that is at least about as fine as these lengths."""
-        rank = len(lengths)
-        own = [grid for grid in self._grids if len(grid.lengths) == rank]
+    def _at_every_place(self, lengths: Lengths) -> Grid:
+        """Features on a grid that is about as fine as these lengths, reached as in a U-Net."""
+        build, rank = self._build, len(lengths)
+        own = self._of_rank(rank)
         if rank == 1 and (aligned := [grid for grid in own if grid.lengths == lengths]):
             return self._causal(aligned)
-        if own:
-            *skips, grid = self._pyramid(rank)
-        else:
+        if not own:
             start = tuple(min(length, 4) for length in lengths)
-            values = self._dense(self._vector(), math.prod(start) * 64)
-            skips, grid = [], _Grid(ops.reshape(values, (-1, *start, 64)), start)
-        if own and len(own) < len(self._grids):
-            context = layers.Dense(grid.values.shape[-1], dtype=self._dtype)(self._vector())
-            grid = grid._replace(values=grid.values + context[(slice(None), *[None] * rank)])
-        while any(old * 1.25 < new for old, new in zip(grid.lengths, lengths, strict=True)):
-            grid = self._finer(grid, lengths, skips.pop() if skips else None, own)
+            values = build.dense(self._vector(), math.prod(start) * 4 * _STEP, "relu")
+            grids = [Grid(ops.reshape(values, (-1, *start, 4 * _STEP)), start)]
+        else:
+            least = self._coarsest(rank) / _ALIKE
+            grids = [grid for grid in self._pyramid(rank) if grid.places >= least]
+            if not grids:
+                coarse = [grid for grid in own if grid.places < least * _ALIKE**2]
+                terms = [build.shrunk(each, each.lengths, 2 * _STEP) for each in coarse or own]
+                grids = [build.activated(terms)]
+        *skips, grid = grids
+        if own and len(own) < len(build.grids):
+            context = build.dense(self._vector(), grid.width)[(slice(None), *[None] * rank)]
+            grid = grid._replace(values=grid.values + context)
+        while max(_strides(grid.lengths, lengths)) > 1:
+            grid = self._finer(grid, lengths, skips.pop() if skips else None)
         return grid
 
-    def _finer(self, grid: _Grid, goal: Lengths, skip: _Grid | None, own: list[_Grid]) -> _Grid:
+    def _finer(self, grid: Grid, goal: Lengths, skip: Grid | None) -> Grid:
         """One step up, joined by the way down's grid, or above that by the part's own tensors."""
-        pairs = zip(grid.lengths, skip.lengths if skip else goal, strict=True)
-        strides = tuple(2 if old * 1.25 < new else 1 for old, new in pairs)
-        lengths = tuple(old * stride for old, stride in zip(grid.lengths, strides, strict=True))
-        width = skip.values.shape[-1] if skip else max(_NARROWEST, grid.values.shape[-1] // 2)
-        values = self._convolved(grid.values, width, strides, strides, kinds=_TRANSPOSED)
-        near = [g for g in own if 0.6 < math.prod(g.lengths) / math.prod(lengths) < 1.6]
-        beside = [skip] if skip else [self._shrunk(each, lengths, width, 1) for each in near]
-        return self._activated([*beside, _Grid(values, lengths)], normalized=skip is not None)
+        build = self._build
+        if skip:
+            rising = build.enlarged(grid, _strides(grid.lengths, skip.lengths), skip.width)
+            return build.activated([skip, rising])
+        rising = build.enlarged(grid, _strides(grid.lengths, goal), _rounded(grid.width / 2))
+        own = self._of_rank(len(goal))
+        near = [each for each in own if 1 / _ALIKE < each.places / rising.places < _ALIKE]
+        beside = [build.shrunk(each, each.lengths, rising.width) for each in near]
+        return build.activated([*beside, rising], normalized=False)
 
-    def _causal(self, grids: list[_Grid]) -> _Grid:
+    def _causal(self, grids: list[Grid]) -> Grid:
         """No place sees a later one, which may hold its target, as in a language model."""
-        places = grids[0].lengths[0]
-        width = _NARROWEST * round((self._budget / places / 10) ** 0.5 / _NARROWEST)
-        width = min(max(width, 4 * _NARROWEST), _WIDEST)
-        grid = self._activated([self._shrunk(each, each.lengths, width, 1) for each in grids])
+        build = self._build
+        width = _rounded(min(max((self._budget / grids[0].places / 10) ** 0.5, 64), _WIDEST))
+        grid = build.activated([build.shrunk(each, each.lengths, width) for each in grids])
         for dilation in (1, 2, 4):
-            wider = self._convolved(grid.values, width, 3, padding="causal", dilation_rate=dilation)
-            grid = self._activated([grid, grid._replace(values=wider)])
+            wider = build.convolved(grid, width, 3, padding="causal", dilation_rate=dilation)
+            grid = build.activated([grid, wider])
         return grid
 
 
-def _halved(lengths: Lengths) -> Lengths:
-    return tuple(-(-length // 2) for length in lengths)
+def _levels(finest: Lengths) -> list[Lengths]:
+    """The lengths of a pyramid's grids, of which there are at least two."""
+
+    def halved(lengths: Lengths, most: int) -> Lengths:
+        return tuple(-(-each // 2) for each in lengths) if math.prod(lengths) > most else lengths
+
+    first, last = _FIRST_GRID[len(finest)], _LAST_GRID[len(finest)]
+    levels = [halved(finest, last * 2 ** len(finest))]
+    while math.prod(levels[0]) > first:
+        levels = [halved(levels[0], first)]
+    while len(levels) < 2 or math.prod(levels[-1]) > last:
+        levels.append(halved(levels[-1], last))
+    return levels
 
 
-def _flattened(grid: _Grid, dtype: str) -> Symbol:
-    """A coarse grid as a vector, which keeps where things are if the grid's size is fixed."""
-    values, shape = grid.values, grid.values.shape[1:]
-    if grid.valid is None and None not in shape:
-        return ops.reshape(values, (-1, math.prod(shape)))
-    if len(shape) > 2:
-        return ops.mean(values, list(range(1, len(shape))))
-    valid = ops.ones_like(values[..., :1]) if grid.valid is None else grid.valid
-    return SequenceSummary(dtype=dtype)([values, valid])
+def _strides(lengths: Lengths, goal: Lengths) -> Lengths:
+    return tuple(2 if old * 1.25 < new else 1 for old, new in zip(lengths, goal, strict=True))
+
+
+def _rounded(width: float) -> int:
+    return _STEP * max(1, round(width / _STEP))

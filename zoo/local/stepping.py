@@ -30,9 +30,9 @@ class Stepper:
 
     def step(self, local: Any, data: Any) -> dict[str, Tensor]:
         """Train on one batch, and return the logs."""
-        _check(local)
         if not local.optimizer.built:  # It would build itself for the first turn's weights alone.
             local.optimizer.build(local.trainable_weights)
+        _check(local, self.turn)
         batch = keras.utils.unpack_x_y_sample_weight(data)
         passed, count = batch[0], ops.shape(keras.tree.flatten(batch[0])[0])[0]
         for part in self._finished:
@@ -109,10 +109,18 @@ def without(variables: Iterable[Any], others: Iterable[Any]) -> list[keras.Varia
     return [each for each in variables if id(each) not in excluded]
 
 
-def _check(local: Any) -> None:
+def _check(local: Any, turn: int | None) -> None:
     keras_hooks.require(local, "_compile_loss", "_loss_tracker", user="zoo.Layerwise")
     if local._compile_loss is None:
         raise InputError("The heads have no loss to learn from. Give `compile` a `loss`.")
+    if local.schedule == "sequential" and turn is None:
+        raise InputError("The sequential schedule moves on by epochs. Train it with `fit`.")
+    optimizer = getattr(local.optimizer, "inner_optimizer", local.optimizer)
+    if turn is not None and getattr(optimizer, "couples_layers", False):
+        raise InputError(
+            f"This {type(optimizer).__name__} moves several layers together, so no part would stay "
+            'frozen. Use schedule="decoupled".'
+        )
     if not local.parts[-1].trainable_weights:
         raise InputError(
             "The last part has no trainable weights, so it could not follow what the parts "

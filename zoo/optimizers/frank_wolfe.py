@@ -87,6 +87,11 @@ class FrankWolfe(JointOptimizer):
         ]
         self._groups = tuple(groups)
 
+    @property
+    def couples_layers(self) -> bool:
+        """Whether a bound spans several layers, so that a step on one moves the others too."""
+        return self.built and any(len(group.indices) > 1 for group in self._groups)
+
     def _members(self, variables: list[Any]) -> list[tuple[ConstraintSet, list[int]]]:
         paths = [joint.path_of(variable) for variable in variables]
         for name in self.constraint:

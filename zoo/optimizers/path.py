@@ -35,6 +35,9 @@ class _PathOptimizer(JointOptimizer):
     it comes back from a `.keras` file without the model.
     """
 
+    couples_layers = True
+    """A step moves every layer, even one that has no gradient."""
+
     def __init__(
         self,
         model: Model | SquaredNetwork,
