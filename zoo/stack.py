@@ -138,10 +138,10 @@ class Stack(keras.Model):
         """
         layer = min(each for each in (*self.exit_thresholds, self.depth) if each > done)
         for block in self.blocks[done:layer]:
-            maps = block(maps)
+            maps = block(maps, training=False)
         head: Any = self.heads[layer - 1]
         batch = ops.shape(refinements.leading(maps))[:1]
-        answers = ops.softmax(head(maps)), ops.full(batch, layer, "int32")
+        answers = ops.softmax(head(maps, training=False)), ops.full(batch, layer, "int32")
         if layer == self.depth:
             return answers
         unsure = ops.max(answers[0], axis=-1) < self.exit_thresholds[layer]

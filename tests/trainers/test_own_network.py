@@ -44,7 +44,7 @@ def skipping():
     norm = layers.Normalization()
     norm.adapt(helpers.bars(9, channels=3)[0])
     inputs = keras.Input((None, None, 3))
-    scaled = norm(inputs)
+    scaled = norm(layers.RandomFlip("vertical")(inputs))
     maps = layers.Conv2D(3, 3, padding="same", name="frozen", trainable=False)(scaled)
     maps = layers.Conv2D(3, 3, padding="same", activation="relu")(maps) * scaled
     scores = layers.Conv2D(3, 1)(maps) + scaled
@@ -71,11 +71,14 @@ def test_the_trained_model_is_the_last_export(tiny_npz, tmp_path):
     assert stack.headed_layers == [1, 2] and len(stack.output_shapes(1)) == 2
     with served(folder / "export/layer_2/1") as call:
         exported = call("pixels", colour)["probabilities"]
-    np.testing.assert_allclose(exported, own(colour), atol=1e-5)
+    np.testing.assert_allclose(exported, own(colour, training=False), atol=1e-5)
     np.testing.assert_allclose(stack.predict(PICTURES), exported, atol=1e-5)
     assert stack.feature_map(PICTURES, 1).shape == (5, 9, 9, 3)
-    early = stack.with_exits({1: float(np.median(stack.predict(PICTURES, layer=1).max(1)))})
-    assert early.predict(PICTURES, early_exit=True).shape == (5, 3)
+    first = stack.predict(PICTURES, layer=1)
+    level = float(np.sort(first.max(1))[2:4].mean())
+    early = stack.with_exits({1: level}).predict(PICTURES, early_exit=True)
+    expected = np.where(first.max(1, keepdims=True) >= level, first, exported)
+    np.testing.assert_allclose(early, expected, atol=1e-5)
 
     assert [each.name for each in own.layers] == [each.name for each in model.layers]
     helpers.assert_same_weights(own.get_layer("frozen"), model.get_layer("frozen"))
