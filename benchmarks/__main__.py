@@ -24,6 +24,7 @@ if __name__ == "__main__":
         "call_scaling": [],
         "early_exit": [data, runs],
         "memory": [],
+        "local_memory": [],
         "loading": [photos],
         "rbm_speed": [],
         "optimizer_speed": [],

@@ -91,6 +91,7 @@ TASKS = {
         policy="mixed_bfloat16",
         augment=shifted_and_flipped,
     ),
+    "convnet": Task(own_models.shallow_convnet, rows, epochs=3, policy="mixed_bfloat16"),
     "transformer": Task(own_models.row_transformer, rows, epochs=4),
     "lstm": Task(own_models.row_lstm, rows, epochs=4, rate=0.01),
     "regression": Task(own_models.perceptron, friedman, epochs=30),

@@ -72,6 +72,16 @@ def row_lstm() -> keras.Model:
     return keras.Sequential([keras.Input((28, 28)), *recurrent, layers.Dense(10)])
 
 
+def shallow_convnet() -> keras.Model:
+    """Five convolutions and a mean, for pictures of 28 x 28 without a channel axis."""
+    steps = [layers.Reshape((28, 28, 1))]
+    for width, stride in ((16, 1), (32, 2), (32, 1), (64, 2), (64, 1)):
+        steps.append(layers.Conv2D(width, 3, stride, "same", use_bias=False))
+        steps += layers.BatchNormalization(momentum=0.9), layers.ReLU()
+    pooling = layers.GlobalAveragePooling2D()
+    return keras.Sequential([keras.Input((28, 28)), *steps, pooling, layers.Dense(10)])
+
+
 def perceptron() -> keras.Model:
     """Eight hidden layers from ten numbers to one."""
     hidden = [layers.Dense(128, "relu") for _ in range(8)]

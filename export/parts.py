@@ -105,7 +105,8 @@ def _signatures(local: Layerwise, depth: int) -> dict[str, Signature]:
         flat = keras.tree.flatten(answer)
         if len(flat) == 1:
             return _named(["predictions"], flat)
-        return _named(sorted(answer) if isinstance(answer, dict) else local.output_names, flat)
+        names = sorted(answer) if isinstance(answer, dict) else local.output_names or []
+        return _named(names, flat)
 
     def features(*inputs: Tensor) -> dict[str, Tensor]:
         return _features(through(parts, inputs))

@@ -78,6 +78,13 @@ def two_by_two():
     return keras.Model({"picture": picture, "table": table}, [price, kind])
 
 
+def translator():
+    source, target = keras.Input((None, 2), name="source"), keras.Input((None, 2), name="target")
+    encoded, decoded = layers.Dense(4, name="b")(source), layers.Dense(4, name="a")(target)
+    attended = layers.MultiHeadAttention(1, 4)(decoded, encoded)
+    return keras.Model([source, target], layers.Dense(3, "softmax")(attended))
+
+
 SPARSE = "sparse_categorical_crossentropy"
 LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
@@ -97,6 +104,7 @@ CASES = {
         integers(2, 2),
     ),
     "tagging": lambda: (recurrent(layers.Dense(3, "softmax")), SPARSE, padded(), integers(3, 7)),
+    "translation": lambda: (translator(), SPARSE, [normal(5, 2), normal(7, 2)], integers(3, 7)),
     "volumes": lambda: (
         chain(
             (6, 6, 6, 1),
@@ -125,7 +133,7 @@ def trained_both_ways(scope=contextlib.nullcontext):
             model, loss, x, y = CASES["two_by_two"]()
             model.get_layer("b").kernel.regularizer = keras.regularizers.L2(0.1)
             model.get_layer("a").activity_regularizer = keras.regularizers.L1(0.01)
-            local = zoo.Layerwise(model, after="a", schedule=schedule, head_optimizer="sgd")
+            local = zoo.Layerwise(model, after="a", schedule=schedule)
             rng = np.random.default_rng(0)
             for weight in model.weights + local.heads[0].trainable_weights:
                 weight.assign(rng.normal(0, 0.1, weight.shape))

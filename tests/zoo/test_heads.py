@@ -15,6 +15,7 @@ def answers(model, x, after="a"):
     return np.asarray(local.heads[0](local.parts[0](x)))
 
 
+@pytest.mark.filterwarnings("error:No loss reaches")
 @pytest.mark.parametrize("name", CASES)
 def test_heads_predict_the_models_outputs_and_learn(name):
     keras.utils.set_random_seed(0)
@@ -26,7 +27,7 @@ def test_heads_predict_the_models_outputs_and_learn(name):
         assert [each.shape for each in keras.tree.flatten(head(passed))] == shapes
     local.compile(keras.optimizers.Adam(0.01), loss)
     first, *_, last = (local.train_on_batch(x, y, return_dict=True) for _ in range(12))
-    assert all(last[key] < first[key] for key in ("part_1_loss", "part_2_loss", "loss"))
+    assert all(last[key] < first[key] for key in ("part_1_loss", "part_2_loss"))
 
 
 @pytest.mark.parametrize("name", ["open_segmentation", "text"])

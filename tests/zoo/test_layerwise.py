@@ -3,6 +3,7 @@
 import doctest
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -97,6 +98,13 @@ def test_a_shared_layer_gets_both_gradients_and_one_penalty():
     assert np.allclose(step(None)[0], 0, atol=1e-6)
     rest, kernel = step(keras.regularizers.L2(0.1))
     assert np.allclose(rest, 0.2 * kernel, atol=1e-6)
+
+
+def test_a_head_may_use_the_models_own_layer_which_one_optimizer_trains():
+    model = perceptron()
+    before = model.get_weights()
+    fit(compiled(model, keras.optimizers.SGD(0.0), head=[model.layers[-1]] * 2))
+    assert same(before, model.get_weights())
 
 
 @pytest.mark.parametrize(("center", "policy"), [(True, "float32"), (False, "mixed_bfloat16")])
@@ -326,6 +334,19 @@ def test_a_sequential_fit_that_is_stopped_says_what_is_untrained():
     )
     with pytest.warns(UserWarning, match="stopped in part 1 of 3"):
         assert fit(local, callbacks=[stop])["part"] == [1]
+
+
+def test_weights_that_an_objective_does_not_reach_are_named():
+    local = compiled(objective=lambda step: ops.mean(step.head(ops.stop_gradient(step.given))))
+    with pytest.warns(UserWarning, match="No loss reaches.*a/kernel"):
+        fit(local)
+
+
+def test_a_stored_file_opens_whole_and_trains_on():
+    folder = Path(__file__).parents[1] / "fixtures/format_2/layerwise"
+    local, expected = keras.saving.load_model(folder / "local.keras"), np.load(folder / "next.npz")
+    fit(local)
+    assert same(local.get_weights(), expected.values(), 1e-4)
 
 
 def test_a_sequential_step_outside_fit_is_refused():

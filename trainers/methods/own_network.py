@@ -121,8 +121,6 @@ class PartStage(LossStage):
         given = inputs
         for block in self.blocks:
             given = block(given, training=True)
-        # The head runs here, and not under any lock: its batch norm waits for the other replicas.
-        logits = tf.cast(self.head(given, training=True), tf.float32)
 
         step = Step(
             inputs=None,
@@ -130,12 +128,14 @@ class PartStage(LossStage):
             sample_weight=None,
             taken=inputs,
             given=given,
-            head=lambda *_, **__: logits,
+            head=self.head,
             helper=None,
-            compiled_loss=lambda answers: tf.reduce_mean(self.loss(labels, answers)),
+            compiled_loss=lambda answers: tf.reduce_mean(
+                self.loss(labels, tf.cast(answers, tf.float32))
+            ),
         )
         loss = supervised(step) * tf.cast(tf.size(labels), tf.float32)
-        right = tf.argmax(logits, -1, tf.int32) == labels
+        right = tf.argmax(step.predictions, -1, tf.int32) == labels
         return given, {"loss": loss, "accuracy": tf.reduce_sum(tf.cast(right, tf.float32))}
 
     def named_variables(self) -> Iterator[tuple[str, Any]]:

@@ -34,7 +34,7 @@ class Ending:
             self._follow(output, merged=False)
 
     def _follow(self, tensor: Symbol, merged: bool) -> None:
-        call = nodes.source(tensor)
+        call: Node = nodes.source(tensor)
         if id(call) not in self._above or id(call) in self._repeated:
             return
         merges = sum(map(is_float, call.input_tensors)) > 1
@@ -58,7 +58,7 @@ class Ending:
         def finish(tensor: Symbol) -> None:
             if id(tensor) in values:
                 return
-            call = nodes.source(tensor)
+            call: Node = nodes.source(tensor)
             if id(tensor) not in waiting:
                 for each in call.input_tensors:
                     finish(each)
@@ -68,8 +68,10 @@ class Ending:
             if (mask := nodes.mask_of(tensor)) is not None:
                 finish(mask)
                 value = Masked()([value, values[id(mask)]])
-            activation = self._activation(call, tensor)
-            values[id(tensor)] = keras.layers.Activation(activation, dtype=tensor.dtype)(value)
+            # An automatic name could be that of a layer in a model that was loaded from a file.
+            options = {"dtype": tensor.dtype, "name": f"head_activation_{len(values)}"}
+            activation = keras.layers.Activation(self._activation(call, tensor), **options)
+            values[id(tensor)] = activation(value)
 
         for output in keras.tree.flatten(self._cut.outputs):
             finish(output)

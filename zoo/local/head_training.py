@@ -17,22 +17,21 @@ _RATE = 0.002
 
 
 class HeadTraining(keras.layers.Layer):
-    """Updates the trainable weights of some layers.
+    """Updates the weights that belong to heads alone.
 
     Args:
-        layers: The heads, and the objective's helpers or None.
+        weights: Those weights.
         optimizer: Any Keras optimizer. By default it is Adam, whose rate keeps the same share of
             its peak as the model's optimizer does.
     """
 
-    def __init__(self, layers: Sequence[keras.Layer | None], optimizer: Any = None) -> None:
+    def __init__(self, weights: Sequence[keras.Variable], optimizer: Any = None) -> None:
         super().__init__(name="head_training", dtype="float32")
         self.given = keras.optimizers.get(optimizer)
         self.optimizer = self.given or keras.optimizers.Adam(_RATE, name="head_adam")
         self.peak_rate = self.add_weight((), "zeros", trainable=False, name="peak_rate")
-        own = {id(w): w for layer in layers if layer is not None for w in layer.trainable_weights}
         # Behind a function, Keras does not take them for this layer's weights.
-        self._trained = lambda: list(own.values())
+        self._trained = lambda: list(weights)
         self.optimizer.build(self._trained())
         self.built = True
 

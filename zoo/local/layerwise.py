@@ -14,7 +14,7 @@ from zoo.local.cuts import cuts_of
 from zoo.local.differentiation import backend
 from zoo.local.head_training import HeadTraining
 from zoo.local.objectives import Objective
-from zoo.local.stepping import Stepper, without
+from zoo.local.stepping import Stepper, trainable_in, without
 from zoo.local.turns import Turns
 from zoo.types import Tensor
 
@@ -82,7 +82,9 @@ class Layerwise(keras.Model):
         cuts = cuts_of(cutting)
         self.heads = heads.chosen(head, cuts)
         self.helpers = helpers or [objectives.helper_of(objective, cut) for cut in cuts]
-        self.head_training = HeadTraining([*self.heads, *self.helpers], head_optimizer)
+        # A head may use layers of the model's, which the compiled optimizer trains.
+        own = without(trainable_in([*self.heads, *self.helpers]), model.weights)
+        self.head_training = HeadTraining(own, head_optimizer)
         self.part_losses = [
             keras.metrics.Mean(name=f"part_{n}_loss") for n in range(1, len(cuts) + 2)
         ]
@@ -150,7 +152,7 @@ class Layerwise(keras.Model):
 
     def train_step(self, *arguments: Any) -> Any:
         """Take one step. The arguments are those of the back end's `keras.Model.train_step`."""
-        state = self.trainable_variables, self.non_trainable_variables
+        state = [self.trainable_variables, self.non_trainable_variables]
         state += self.optimizer.variables, self.metrics_variables
         return backend().run(functools.partial(self._stepper.step, self), state, *arguments)
 

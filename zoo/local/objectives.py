@@ -1,7 +1,6 @@
 """What a part that has a head learns from."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,11 +33,15 @@ class Step:
     head: keras.Layer
     helper: keras.Layer | None
     compiled_loss: Callable[[Any], Tensor]
+    _predictions: Any = dataclasses.field(default=None, init=False, repr=False)
 
-    @functools.cached_property
+    # Not a `cached_property`, whose lock would stop a replica that the head has to wait for.
+    @property
     def predictions(self) -> Any:
-        """The head's answer to `given`."""
-        return self.head(self.given, training=True)
+        """The head's answer to `given`, which is computed once."""
+        if self._predictions is None:
+            self._predictions = self.head(self.given, training=True)
+        return self._predictions
 
 
 Objective = Callable[[Step], Tensor]

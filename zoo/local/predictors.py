@@ -12,6 +12,7 @@ import keras
 from keras import layers, ops
 
 from zoo.errors import InputError
+from zoo.graphs import nodes
 from zoo.graphs.cutting import alone
 from zoo.graphs.nodes import Symbol
 from zoo.graphs.placing import has_kernel
@@ -26,7 +27,8 @@ _FIRST_GRID, _LAST_GRID = {1: 64, 2: 400, 3: 512}, {1: 16, 2: 16, 3: 27}
 _STEP, _WIDEST = 16, 256
 # Grids whose places differ by less than this factor count as one resolution.
 _ALIKE = 1.5
-_SEQUENTIAL = layers.RNN, layers.Bidirectional
+# This many layers with kernels can tell where things are, even if a mean follows them.
+_DEEP = 8
 
 
 def predictor(cut: Cut, predicted: list[Symbol]) -> keras.Model:
@@ -66,7 +68,7 @@ class _Designer:
         elif shape[-1] is None or len(lengths) not in RANKS:
             raise InputError(f"No head can predict the shape {tensor.shape}. Give a `head`.")
         else:
-            grid = self._at_every_place(lengths)
+            grid = self._with_context(self._at_every_place(lengths))
             grid = Grid(build.dense(grid.values, shape[-1]), grid.lengths)
             values = build.resampled(grid, lengths, shape[:-1])
         return build.like(values, tensor)
@@ -86,27 +88,29 @@ class _Designer:
         """A vector that has read everything, and is ready for a linear layer."""
         if self._hidden is not None:
             return self._hidden
-        build, vectors = self._build, self._of_rank(0)
-        ranks = [rank for rank in RANKS if self._of_rank(rank)]
-        pooled = [rank for rank in ranks if self._only_pools(rank)]
-        read = [self._pooled(grid) for rank in pooled for grid in self._of_rank(rank)]
-        read += [self._read(self._pyramid(rank)[-1]) for rank in ranks if rank not in pooled]
+        build, read = self._build, []
         # The hidden layers are as many and as wide as the model's own, within limits.
         widths = [each.shape[-1] for each in self._made if each.ndim == 2][:-1]
-        coarse = len(pooled) < len(ranks)
-        width = 2 * _WIDEST if coarse else min(max([2 * _STEP, *widths]), 2 * _WIDEST)
-        for grid in vectors:
+        width, hidden = min(max([2 * _STEP, *widths]), 2 * _WIDEST), bool(widths)
+        for rank in filter(self._of_rank, RANKS):
+            if self._only_pools(rank):
+                read += map(self._pooled, self._of_rank(rank))
+            elif (whole := self._whole_grid(rank)) is not None:
+                read, width, hidden = [*read, whole], 2 * _WIDEST, True
+            else:
+                read.append(self._convolved_mean(rank))
+        for grid in self._of_rank(0):
             read.append(build.dense(grid.values, width, "relu") if widths[1:] else grid.values)
-        self._hidden = ops.concatenate(read, -1) if len(read) > 1 else read[0]
-        if vectors or coarse or widths:
-            self._hidden = build.dense(self._hidden, width, "relu")
+            hidden = True
+        joined = ops.concatenate(read, -1) if len(read) > 1 else read[0]
+        self._hidden = build.dense(joined, width, "relu") if hidden else joined
         return self._hidden
 
     def _only_pools(self, rank: int) -> bool:
         """Whether the model keeps its grid until it pools it, as a transformer does."""
         finest = max(grid.places for grid in self._of_rank(rank))
-        reads_all = self._has_above(layers.Flatten, *_SEQUENTIAL)
-        return not reads_all and self._coarsest(rank) * _ALIKE > finest
+        mixes = self._has_above(layers.Flatten, layers.RNN, layers.Bidirectional)
+        return not mixes and self._coarsest(rank) * _ALIKE > finest
 
     def _pooled(self, grid: Grid) -> Symbol:
         """The mean of a hidden layer that sees each place alone."""
@@ -115,14 +119,29 @@ class _Designer:
         hidden = self._build.dense(self._build.normalized(grid.values), width, "relu")
         return self._build.averaged(grid._replace(values=hidden))
 
-    def _read(self, grid: Grid) -> Symbol:
-        """A coarse grid as a vector, which keeps where things are if the grid's size is fixed."""
-        shape = grid.values.shape[1:]
-        if len(shape) == 2 and (None in shape or not self._has_above(layers.Flatten)):
-            return self._build.summarized(grid)
-        if None in shape:
-            return self._build.averaged(grid)
-        return ops.reshape(grid.values, (-1, math.prod(shape)))
+    def _whole_grid(self, rank: int) -> Symbol | None:
+        """The coarsest grid as a vector that tells where things are, if the model could tell."""
+        grid = self._pyramid(rank)[-1]
+        shape, deep = grid.values.shape[1:], rank > 1 and len(self._made) >= _DEEP
+        if None not in shape and (deep or self._has_above(layers.Flatten)):
+            return ops.reshape(grid.values, (-1, math.prod(shape)))
+        return self._build.summarized(grid) if rank == 1 else None
+
+    def _convolved_mean(self, rank: int) -> Symbol:
+        """The mean of the model's own coarsest grid, after up to two more convolutions on it."""
+        build, grids = self._build, self._down_to_coarsest(rank) or self._pyramid(rank)[:1]
+        grid, left = grids[-1], sum(each.ndim == rank + 2 for each in self._made) - len(grids) + 1
+        affordable = (self._budget / grid.places / 3**rank / 4) ** 0.5
+        for _ in range(min(2, left)):
+            width = _rounded(min(max(affordable, 4 * _STEP), _WIDEST))
+            grid = build.activated([build.shrunk(grid, grid.lengths, width, 3)])
+        return build.averaged(grid)
+
+    def _down_to_coarsest(self, rank: int) -> list[Grid]:
+        """The grids of the pyramid that are no coarser than the model's own."""
+        return [
+            each for each in self._pyramid(rank) if each.places * _ALIKE >= self._coarsest(rank)
+        ]
 
     def _pyramid(self, rank: int) -> list[Grid]:
         """Ever coarser grids, which each tensor of this rank joins at its own resolution."""
@@ -167,19 +186,27 @@ class _Designer:
             values = build.dense(self._vector(), math.prod(start) * 4 * _STEP, "relu")
             grids = [Grid(ops.reshape(values, (-1, *start, 4 * _STEP)), start)]
         else:
-            least = self._coarsest(rank) / _ALIKE
-            grids = [grid for grid in self._pyramid(rank) if grid.places >= least]
+            grids = self._down_to_coarsest(rank)
             if not grids:
-                coarse = [grid for grid in own if grid.places < least * _ALIKE**2]
+                coarse = [grid for grid in own if grid.places < self._coarsest(rank) * _ALIKE]
                 terms = [build.shrunk(each, each.lengths, 2 * _STEP) for each in coarse or own]
                 grids = [build.activated(terms)]
         *skips, grid = grids
-        if own and len(own) < len(build.grids):
-            context = build.dense(self._vector(), grid.width)[(slice(None), *[None] * rank)]
-            grid = grid._replace(values=grid.values + context)
         while max(_strides(grid.lengths, lengths)) > 1:
             grid = self._finer(grid, lengths, skips.pop() if skips else None)
         return grid
+
+    def _with_context(self, grid: Grid) -> Grid:
+        """The grid, told the mean of each tensor that it has not read, such as an encoder's."""
+        build = self._build
+        read = {id(tensor) for call in nodes.behind([grid.values]) for tensor in call.input_tensors}
+        unread = [each for each in build.grids if id(each.values) not in read]
+        if not unread:
+            return grid
+        means = [build.averaged(each) if each.lengths else each.values for each in unread]
+        context = build.dense(ops.concatenate(means, -1), grid.width)
+        spread = context[(slice(None), *[None] * len(grid.lengths))]
+        return grid._replace(values=ops.relu(build.dense(grid.values, grid.width) + spread))
 
     def _finer(self, grid: Grid, goal: Lengths, skip: Grid | None) -> Grid:
         """One step up, joined by the way down's grid, or above that by the part's own tensors."""

@@ -1,6 +1,7 @@
 """One training step of a `zoo.Layerwise`: each part's gradient in turn, and then the updates."""
 
 import functools
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -41,8 +42,8 @@ class Stepper:
         gradients: dict[int, Tensor] = {}
         penalties = 0.0
         for index in trained:
-            own = self._parts[index], *_at(index, local.heads), *_at(index, local.helpers)
-            weights = without(_weights(own), _weights(self._finished))
+            own = self._parts[index], *local.heads[index:][:1], *local.helpers[index:][:1]
+            weights = without(trainable_in(own), trainable_in(self._finished))
             scored = index == trained[-1]
             evaluate = functools.partial(self._evaluate, local, index, passed, batch, scored)
             found, (passed, loss, penalty) = backend().gradients(evaluate, weights)
@@ -52,6 +53,11 @@ class Stepper:
                     gradients[key] = gradient if earlier is None else ops.add(earlier, gradient)
             local.part_losses[index].update_state(loss + penalty, count)
             penalties += penalty
+        expected = without(
+            trainable_in(self._parts[n] for n in trained), trainable_in(self._finished)
+        )
+        if missed := [each.path for each in expected if id(each) not in gradients]:
+            warnings.warn(f"No loss reaches {missed}, which therefore do not train.", stacklevel=1)
         local._loss_tracker.update_state(loss + penalties, count)
         local.head_training.apply(gradients, local.optimizer)
         backend().apply(local.optimizer, gradients, local.trainable_weights)
@@ -95,12 +101,18 @@ class Stepper:
         if scored:
             local.compute_metrics(inputs, targets, predictions, sample_weight)
         # The regulariser of a shared weight is among the `losses` of each part, but counts once.
-        below = set(map(id, _weights(self._parts[:index])))
+        below = set(map(id, trainable_in(self._parts[:index])))
         shared = [each for each in part.trainable_weights if id(each) in below and each.regularizer]
         penalties += [-each.regularizer(each) for each in shared]
         penalty = sum((ops.sum(ops.cast(each, "float32")) for each in penalties), ops.zeros(()))
         scaled = local.optimizer.scale_loss((loss + penalty) / replicas)
         return scaled, (None if scored else given, loss, penalty)
+
+
+def trainable_in(layers: Iterable[keras.Layer | None]) -> list[keras.Variable]:
+    """Return the layers' trainable weights, each of them once."""
+    found = (w for layer in layers if layer is not None for w in layer.trainable_weights)
+    return list({id(each): each for each in found}.values())
 
 
 def without(variables: Iterable[Any], others: Iterable[Any]) -> list[keras.Variable]:
@@ -126,11 +138,3 @@ def _check(local: Any, turn: int | None) -> None:
             "The last part has no trainable weights, so it could not follow what the parts "
             "beneath it learn. Cut lower with `after`, or make one of its layers trainable."
         )
-
-
-def _at(index: int, layers: Sequence[keras.Layer | None]) -> list[keras.Layer]:
-    return [layer for layer in layers[index : index + 1] if layer is not None]
-
-
-def _weights(layers: Iterable[keras.Layer]) -> list[keras.Variable]:
-    return list({id(w): w for layer in layers for w in layer.trainable_weights}.values())
