@@ -88,7 +88,8 @@ class _Designer:
         """A vector that has read everything, and is ready for a linear layer."""
         if self._hidden is not None:
             return self._hidden
-        build, read = self._build, []
+        build = self._build
+        read: list[Symbol] = []
         # The hidden layers are as many and as wide as the model's own, within limits.
         widths = [each.shape[-1] for each in self._made if each.ndim == 2][:-1]
         width, hidden = min(max([2 * _STEP, *widths]), 2 * _WIDEST), bool(widths)
