@@ -1,5 +1,6 @@
 """A SavedModel for each part of a `zoo.Layerwise`."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,8 +17,8 @@ from zoo import InputError, Layerwise, Stack
 from zoo.graphs.cutting import alone
 from zoo.types import Tensor
 
-# What an open length is in the batch that an export is checked on.
-_CHECKED_LENGTH = 256
+# Open lengths in the batch that an export is checked on. A model may have a least or a greatest.
+_CHECKED_LENGTHS = 64, 4, 256
 
 Signature = tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]
 
@@ -67,19 +68,22 @@ def _publish(local: Layerwise, depth: int, model: Path) -> Path:
     def write(draft: Path) -> None:
         signatures.write_saved_model(found, draft)
 
+    function, specs = found["serving_default"]
+
     def verify(draft: Path) -> None:
-        function, specs = found["serving_default"]
-        batch = [_example(spec) for spec in specs]
+        batch, live = _example_with_answer(function, specs)
         with served(draft) as call:
-            exported = call(
-                "serving_default", {s.name: b for s, b in zip(specs, batch, strict=True)}
-            )
-        publish.check_agreement(draft, exported, function(*map(tf.constant, batch)), exported)
+            exported = call("serving_default", batch)
+        # In 16 bits, the operations that a server fuses round visibly differently.
+        narrow = any("16" in each.compute_dtype for each in local._flatten_layers())
+        publish.check_agreement(draft, exported, live, exported, 0.1 if narrow else 1e-3)
 
     # The graph stands for the structure, since a user's layer need not have a config.
-    function, specs = found["serving_default"]
+    digest = hashlib.sha256()
     graph = tf.function(function, autograph=False).get_concrete_function(*specs).graph
-    digest = hashlib.sha256(" ".join(op.type for op in graph.get_operations()).encode())
+    for node in graph.as_graph_def().node:
+        node.name, node.input[:] = "", []
+        digest.update(node.SerializeToString(deterministic=True))
     for layer in (*local.parts[:depth], *local.heads[depth - 1 : depth]):
         for weight in layer.weights:
             digest.update(np.asarray(weight).tobytes())
@@ -105,8 +109,8 @@ def _signatures(local: Layerwise, depth: int) -> dict[str, Signature]:
         flat = keras.tree.flatten(answer)
         if len(flat) == 1:
             return _named(["predictions"], flat)
-        names = sorted(answer) if isinstance(answer, dict) else local.output_names or []
-        return _named(names, flat)
+        paths = ["/".join(map(str, path)) for path, _ in keras.tree.flatten_with_path(answer)]
+        return _named(paths if isinstance(answer, dict) else local.output_names or paths, flat)
 
     def features(*inputs: Tensor) -> dict[str, Tensor]:
         return _features(through(parts, inputs))
@@ -146,8 +150,21 @@ def _served_type(dtype: str) -> str:
     return "float32" if dtype.endswith("float16") else dtype
 
 
-def _example(spec: tf.TensorSpec) -> np.ndarray:
-    shape = [spec.shape[0] or 1, *(length or _CHECKED_LENGTH for length in spec.shape[1:])]
+def _example_with_answer(function: Any, specs: list[tf.TensorSpec]) -> tuple[Any, Any]:
+    """A batch by the inputs' names, at the first length that the model takes, and its answer."""
+
+    def at(length: int) -> tuple[Any, Any]:
+        batch = {spec.name: _example(spec, length) for spec in specs}
+        return batch, function(*map(tf.constant, batch.values()))
+
+    for length in _CHECKED_LENGTHS[:-1]:
+        with contextlib.suppress(tf.errors.OpError, ValueError):
+            return at(length)
+    return at(_CHECKED_LENGTHS[-1])
+
+
+def _example(spec: tf.TensorSpec, open_length: int) -> np.ndarray:
+    shape = [spec.shape[0] or 1, *(length or open_length for length in spec.shape[1:])]
     if spec.dtype == tf.string:
         return np.full(shape, "text", object)
     values = np.random.default_rng(0).random(shape) if spec.dtype.is_floating else np.ones(shape)

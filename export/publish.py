@@ -141,10 +141,15 @@ def _verify(stack: Stack, kind: Kind, version: Path) -> None:
     check_agreement(version, exported, live, keys)
 
 
-def check_agreement(version: Path, exported: Any, live: Any, keys: Iterable[str]) -> None:
-    """Raise a RuntimeError unless an export's outputs with these names are the live model's."""
+def check_agreement(
+    version: Path, exported: Any, live: Any, keys: Iterable[str], share: float = 1e-3
+) -> None:
+    """Raise a RuntimeError unless an export's outputs with these names are the live model's.
+
+    They may differ by this `share` of the largest value.
+    """
     for key in sorted(keys):
         ours, theirs = (np.asarray(each[key], float) for each in (exported, live))
-        tolerance = 1 if key == "images" else 1e-3 * np.abs(theirs).max()
+        tolerance = 1 if key == "images" else share * np.abs(theirs).max()
         if not np.allclose(ours, theirs, atol=tolerance, equal_nan=True):
             raise RuntimeError(f"{version} does not give the {key} of the model it was made from.")

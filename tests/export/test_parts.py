@@ -1,5 +1,7 @@
 """`export.save_layers`, through the session loader that TF Serving uses."""
 
+import collections
+
 import keras
 import numpy as np
 import pytest
@@ -39,6 +41,26 @@ def test_only_what_has_changed_gets_a_new_version(tmp_path):
     model.layers[-1].bias.assign([1, 2, 3])
     assert [each.name for each in export.save_layers(local, str(tmp_path))] == ["1", "2"]
     assert "layer_2" in (tmp_path / "models.config").read_text()
+
+
+def test_a_changed_constant_gets_a_new_version(tmp_path):
+    model = own_models.perceptron(keras.layers.Dense(1), scaling := keras.layers.Rescaling(2.0))
+    local = zoo.Layerwise(model, parts=1)
+    export.save_layers(local, tmp_path)
+    scaling.scale = 3.0
+    assert export.save_layers(local, tmp_path)[0].name == "2"
+
+
+def test_a_model_with_a_greatest_length_and_outputs_in_its_own_order(tmp_path):
+    states = keras.Input((None, 2))
+    places = keras.ops.cumsum(keras.ops.ones_like(states[..., 0], "int32"), axis=1)
+    placed = states + keras.layers.Embedding(10, 2)(places)
+    outputs = collections.OrderedDict(z=keras.layers.Dense(1)(placed), a=placed)
+    model, x = keras.Model(states, outputs), own_models.normal(3, 2)
+    with served(export.save_layers(zoo.Layerwise(model, parts=1), tmp_path)[0]) as call:
+        found = call("serving_default", x)
+    for name, expected in model(x).items():
+        np.testing.assert_allclose(found[name], expected, atol=1e-5)
 
 
 def test_mixed_precision_is_served_as_float32(tmp_path):
