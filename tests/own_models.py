@@ -51,6 +51,14 @@ def unet(side):
     return keras.Model(pictures, layers.Conv2D(3, 1, activation="softmax")(joined))
 
 
+def signal_unet():
+    signal = keras.Input((None, 1))
+    fine = layers.Conv1D(4, 3, padding="same")(signal)
+    coarse = layers.Conv1D(4, 3, 4, "same", name="a")(fine)
+    rising = layers.UpSampling1D(4)(layers.Dense(4, name="b")(coarse))
+    return keras.Model(signal, layers.Dense(1)(rising + fine))
+
+
 def recurrent(*ending, length=None):
     steps = layers.Embedding(10, 4, mask_zero=True, name="a"), layers.Dense(4, "tanh", name="b")
     return chain((length,), *steps, *ending, dtype="int32")
@@ -95,6 +103,7 @@ CASES = {
     "open_maps": lambda: (convolutional(None), LOGITS, normal(9, 13, 3), integers(3)),
     "segmentation": lambda: (unet(14), SPARSE, normal(14, 14, 1), integers(3, 14, 14)),
     "open_segmentation": lambda: (unet(None), SPARSE, normal(10, 6, 1), integers(3, 10, 6)),
+    "signals": lambda: (signal_unet(), "mse", normal(20, 1), normal(20, 1)),
     "denoising": lambda: (denoiser(), "mse", normal(6, 10, 1), normal(6, 10, 1)),
     "autoencoder": lambda: (autoencoder(), "mse", normal(9, 9, 1), np.zeros((COUNT, 9, 9, 1))),
     "text": lambda: (

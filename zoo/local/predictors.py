@@ -180,7 +180,13 @@ class _Designer:
         """Features on a grid that is about as fine as these lengths, reached as in a U-Net."""
         build, rank = self._build, len(lengths)
         own = self._of_rank(rank)
-        if rank == 1 and (aligned := [grid for grid in own if grid.lengths == lengths]):
+        aligned = [grid for grid in own if grid.lengths == lengths]
+        # A model that enlarges a sequence again is a U-Net, and looks both ways.
+        if (
+            rank == 1
+            and aligned
+            and not self._has_above(layers.UpSampling1D, layers.Conv1DTranspose)
+        ):
             return self._causal(aligned)
         if not own:
             start = tuple(min(length, 4) for length in lengths)
