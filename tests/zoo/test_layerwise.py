@@ -13,31 +13,9 @@ from keras import callbacks, layers, ops
 
 import zoo
 from tests import own_models
-from tests.own_models import LOGITS, SPARSE, integers, normal, perceptron
+from tests.fitting import OPTIMIZERS, X, Y, compiled, fit, same
+from tests.own_models import LOGITS, SPARSE, normal, perceptron
 from zoo.local.fusing import with_fused_norms
-
-X, Y = normal(5), integers(3)
-
-
-def linear_head(cut):
-    return layers.Dense(3, "softmax")
-
-
-def compiled(model=None, optimizer="sgd", loss=SPARSE, metrics=None, eager=True, **options):
-    keras.utils.set_random_seed(0)
-    options = {"after": ["a", "b"], "head": linear_head} | options
-    local = zoo.Layerwise(model or perceptron(), **options)
-    local.compile(optimizer, loss, metrics=metrics, run_eagerly=eager)
-    return local
-
-
-def fit(model, *data, **options):
-    return model.fit(*data or (X, Y), **{"verbose": 0, "shuffle": False} | options).history
-
-
-def same(first, second, tolerance=0):
-    pairs = zip(first, second, strict=True)
-    return all(np.allclose(a, b, rtol=0, atol=tolerance) for a, b in pairs)
 
 
 def twin(model):
@@ -163,14 +141,6 @@ def test_mixed_precision_reaches_the_heads_and_the_optimizer():
     assert losses[-1] < losses[0]
 
 
-OPTIMIZERS = {
-    "adamw": lambda model: keras.optimizers.AdamW(0.01, weight_decay=0.1, use_ema=True),
-    "frank_wolfe": lambda model: zoo.optimizers.FrankWolfe(),
-    "orthogonal": lambda model: zoo.optimizers.OrthogonalSGD(0.01),
-    "path_cg": zoo.optimizers.PathCG,
-}
-
-
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_the_compiled_optimizer_has_the_models_weights_alone(name):
     model = perceptron(layers.Dense(3))
@@ -180,20 +150,6 @@ def test_the_compiled_optimizer_has_the_models_weights_alone(name):
     logs = fit(local, epochs=4)
     assert len(local.optimizer._trainable_variables) == len(model.weights)
     assert all(logs[key][-1] < logs[key][0] for key in ("part_1_loss", "loss"))
-
-
-@pytest.mark.parametrize("name", ["frank_wolfe", "orthogonal", "path_cg"])
-def test_no_optimizer_moves_a_finished_part(name):
-    model = perceptron(layers.Dense(3))
-    for layer in model.layers[:3]:
-        layer.activation = keras.activations.relu
-    local = compiled(model, OPTIMIZERS[name](model), LOGITS, head=None, schedule="sequential")
-    if name == "path_cg":
-        with pytest.raises(zoo.InputError, match="no part would stay frozen"):
-            fit(local)
-    else:
-        fit(local, epochs=2, callbacks=[changes := Changes()])
-        assert changes.found == [[1], [1], [2], [2], [3], [3]]
 
 
 def test_the_heads_rate_falls_with_the_models():
@@ -266,76 +222,6 @@ def test_the_model_needs_nothing_of_ours_afterwards(tmp_path):
     assert np.array_equal(keras.saving.load_model(tmp_path / "model.keras")(x), model(x))
 
 
-class Changes(callbacks.Callback):
-    """Which parts changed in each epoch."""
-
-    def on_train_begin(self, logs=None):
-        self.found = []
-
-    def on_epoch_begin(self, epoch, logs=None):
-        self.before = [part.get_weights() for part in self.model.parts]
-
-    def on_epoch_end(self, epoch, logs=None):
-        pairs = enumerate(zip(self.before, self.model.parts, strict=True), 1)
-        self.found.append([n for n, (old, part) in pairs if not same(old, part.get_weights())])
-
-
-def test_sequential_parts_train_in_turn_each_on_the_whole_schedule():
-    model, loss, x, y = own_models.CASES["maps"]()
-    rate = keras.optimizers.schedules.PolynomialDecay(0.1, 2, 0)
-    optimizer = keras.optimizers.AdamW(rate)
-    local = compiled(model, optimizer, loss, head=None, schedule="sequential", eager=False)
-    logs = fit(local, x, y, epochs=2, validation_data=(x, y), callbacks=[changes := Changes()])
-    assert changes.found == [[1], [1], [2], [2], [3], [3]]
-    assert logs["part"] == [1, 1, 2, 2, 3, 3]
-    assert logs["loss"] == logs["part_1_loss"] + logs["part_2_loss"] + logs["part_3_loss"]
-    first = local.heads[0](local.parts[0](x))
-    assert logs["val_loss"][1] == pytest.approx(float(loss(y, first)), 1e-5)
-    assert local.evaluate(x, y, verbose=0) == pytest.approx(float(loss(y, model(x))), 1e-5)
-
-
-def test_sequential_callbacks_steer_each_part_afresh(tmp_path):
-    local = compiled(optimizer=keras.optimizers.SGD(0.5), schedule="sequential")
-    never = {"monitor": "loss", "min_delta": 9}
-    best = callbacks.ModelCheckpoint(
-        tmp_path / "best.keras", "part", save_best_only=True, mode="min"
-    )
-    steering = [
-        callbacks.ReduceLROnPlateau(factor=0.5, patience=1, **never),
-        callbacks.EarlyStopping(patience=2, **never),
-    ]
-    logs = fit(local, epochs=9, callbacks=[best, *steering])
-    assert logs["part"] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
-    assert logs["learning_rate"] == [0.5, 0.5, 0.25] * 3
-    assert keras.saving.load_model(tmp_path / "best.keras").progress[0] == 2
-
-
-@pytest.mark.parametrize("epoch", [2, 3])
-def test_a_sequential_fit_resumes_from_a_backup(epoch, tmp_path):
-    def crash(number, logs):
-        if number == epoch:
-            raise KeyboardInterrupt
-
-    def run(*more):
-        local = compiled(optimizer="adam", schedule="sequential")
-        fit(local, epochs=2, callbacks=[callbacks.BackupAndRestore(tmp_path / "backup"), *more])
-        return local.model.get_weights()
-
-    whole = run()
-    with pytest.raises(KeyboardInterrupt):
-        run(callbacks.LambdaCallback(on_epoch_begin=crash))
-    assert same(run(), whole)
-
-
-def test_a_sequential_fit_that_is_stopped_says_what_is_untrained():
-    local = compiled(schedule="sequential")
-    stop = callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: setattr(local, "stop_training", 1)
-    )
-    with pytest.warns(UserWarning, match="stopped in part 1 of 3"):
-        assert fit(local, callbacks=[stop])["part"] == [1]
-
-
 def test_weights_that_an_objective_does_not_reach_are_named():
     local = compiled(objective=lambda step: ops.mean(step.head(ops.stop_gradient(step.given))))
     with pytest.warns(UserWarning, match="No loss reaches.*a/kernel"):
@@ -347,11 +233,6 @@ def test_a_stored_file_opens_whole_and_trains_on():
     local, expected = keras.saving.load_model(folder / "local.keras"), np.load(folder / "next.npz")
     fit(local)
     assert same(local.get_weights(), expected.values(), 1e-4)
-
-
-def test_a_sequential_step_outside_fit_is_refused():
-    with pytest.raises(zoo.InputError, match="Train it with `fit`"):
-        compiled(schedule="sequential").train_on_batch(X, Y)
 
 
 def test_the_docstrings_example_runs():

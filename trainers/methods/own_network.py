@@ -10,19 +10,16 @@ import tensorflow as tf
 
 from trainers.loop.method import Method
 from trainers.loop.plan import Plan
-from trainers.loop.stage import LossStage, Stage, Sums
-from trainers.loop.weight_group import WeightGroup
+from trainers.loop.stage import Stage
 from trainers.methods.optimization import Optimization
-from trainers.methods.supervised import Loss
+from trainers.methods.supervised import Loss, SupervisedStage
 from trainers.own_network import pixels
 from trainers.own_network.division import Division
 from trainers.own_network.loading import Network
 from zoo import Stack
 from zoo.layers import Preprocessing
 from zoo.local.fusing import with_fused_norms
-from zoo.local.objectives import Step, supervised
 from zoo.pictures.view import View
-from zoo.types import Tensor
 
 # Batch norm's running statistics follow the last ten or so batches, and by the end of even the
 # shortest run they keep no more than this share of their first values.
@@ -94,49 +91,12 @@ class OwnNetwork(Method):
         is_own = plan.layer + len(blocks) == self.depth
         for_head = None if is_own else self.head_optimization
         groups = self.optimization.groups(blocks, head, plan, for_head)
-        return PartStage(blocks, head, self.loss, groups, plan)
+        head = with_fused_norms(head) if isinstance(head, keras.Model) else head
+        return PartStage(list(map(with_fused_norms, blocks)), head, self.loss, groups, plan)
 
 
-class PartStage(LossStage):
-    """Parts of a network and a head, which learn from the objective of `zoo.Layerwise`.
-
-    Its metrics are "loss" and "accuracy".
-    """
-
-    def __init__(
-        self,
-        blocks: Sequence[keras.Layer],
-        head: keras.Layer,
-        loss: Loss,
-        groups: Sequence[WeightGroup],
-        plan: Plan,
-    ) -> None:
-        super().__init__(groups, plan)
-        self.blocks = [with_fused_norms(block) for block in blocks]
-        self.head = with_fused_norms(head) if isinstance(head, keras.Model) else head
-        self.loss = loss
-
-    def objective(self, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Sums]:
-        """Return what the last part gives, the summed loss and the number of right answers."""
-        given = inputs
-        for block in self.blocks:
-            given = block(given, training=True)
-
-        step = Step(
-            inputs=None,
-            targets=labels,
-            sample_weight=None,
-            taken=inputs,
-            given=given,
-            head=self.head,
-            helper=None,
-            compiled_loss=lambda answers: tf.reduce_mean(
-                self.loss(labels, tf.cast(answers, tf.float32))
-            ),
-        )
-        loss = supervised(step) * tf.cast(tf.size(labels), tf.float32)
-        right = tf.argmax(step.predictions, -1, tf.int32) == labels
-        return given, {"loss": loss, "accuracy": tf.reduce_sum(tf.cast(right, tf.float32))}
+class PartStage(SupervisedStage):
+    """Parts of a user's network and their head, whose layers have no stable names."""
 
     def named_variables(self) -> Iterator[tuple[str, Any]]:
         """Name the variables by their order, since Keras numbers a head's layers anew each time."""

@@ -48,11 +48,6 @@ class Sizes:
         self.multiply_adds = [cost.multiply_adds for cost in costs]
         self._kept = [float(cost.kept_bytes) for cost in costs]
 
-    @classmethod
-    def of(cls, model: keras.Model) -> "Sizes":
-        """Measure a functional model."""
-        return cls(model.inputs, nodes.behind(model.outputs))
-
     def shape(self, tensor: Symbol) -> Shape:
         """The shape of one of the graph's tensors."""
         return self._sized[id(tensor)].shape

@@ -34,7 +34,7 @@ class Backend:
             optimizer.apply([gradients[id(each)] for each in chosen], chosen)
 
     def run(self, step: Callable[[Any], Any], state: Sequence[Weights], *arguments: Any) -> Any:
-        """Call `step(data)`, given the arguments of Keras's `train_step` or `test_step`."""
+        """Call `step(data)`, given the arguments of Keras's `train_step`."""
         return step(*arguments)
 
     def replicas(self) -> int:

@@ -40,10 +40,10 @@ class Stepper:
             passed = part(passed, training=False)
         trained = range(len(self._parts)) if self.turn is None else [self.turn]
         gradients: dict[int, Tensor] = {}
-        penalties = 0.0
+        penalties, frozen = 0.0, trainable_in(self._finished)
         for index in trained:
             own = self._parts[index], *local.heads[index:][:1], *local.helpers[index:][:1]
-            weights = without(trainable_in(own), trainable_in(self._finished))
+            weights = without(trainable_in(own), frozen)
             scored = index == trained[-1]
             evaluate = functools.partial(self._evaluate, local, index, passed, batch, scored)
             found, (passed, loss, penalty) = backend().gradients(evaluate, weights)
@@ -53,9 +53,7 @@ class Stepper:
                     gradients[key] = gradient if earlier is None else ops.add(earlier, gradient)
             local.part_losses[index].update_state(loss + penalty, count)
             penalties += penalty
-        expected = without(
-            trainable_in(self._parts[n] for n in trained), trainable_in(self._finished)
-        )
+        expected = without(trainable_in(self._parts[n] for n in trained), frozen)
         if missed := [each.path for each in expected if id(each) not in gradients]:
             warnings.warn(f"No loss reaches {missed}, which therefore do not train.", stacklevel=1)
         local._loss_tracker.update_state(loss + penalties, count)
@@ -84,9 +82,8 @@ class Stepper:
             return local._compile_loss(targets, predictions, sample_weight) * replicas
 
         def compiled_loss(predictions: Any) -> Tensor:
-            with (
-                scratch_scope()
-            ):  # With several outputs, the loss of each is logged as it is found.
+            # With several outputs, Keras logs the loss of each as it computes it.
+            with scratch_scope():
                 return logged_loss(predictions)
 
         if index == len(local.heads):
