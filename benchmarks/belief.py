@@ -19,9 +19,10 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score
 import zoo
 from benchmarks import common
 from benchmarks.common import record
+from export.data import decoding
+from export.data.views import evaluation_batches
 from export.session import served
-from trainers.data import decoding, sources
-from trainers.data.batches import evaluation_batches
+from trainers.data import sources
 from trainers.drawing import masks, tiles
 from trainers.probing.classifiers import Examples, scaled
 from trainers.probing.separability import features_by_layer, separability

@@ -22,7 +22,7 @@ from trainers.wiring.networks import architecture_of
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HARDWARE = jax.devices()[0].device_kind
-SAMPLE = Path(__file__).parents[1] / "trainers/data/sample/fashion_mnist.npz"
+SAMPLE = Path(__file__).parents[1] / "export/data/sample/fashion_mnist.npz"
 STEPS = 10
 
 

@@ -41,7 +41,8 @@ def keras_epochs(folder: Path, epochs: int):
 
 
 def our_epochs(folder: Path, epochs: int, cache_gb: float):
-    from trainers.data import decoding, holdout, sources
+    from export.data import decoding
+    from trainers.data import holdout, sources
     from trainers.data.batches import TrainingBatches
     from trainers.data.options import Augmentation, DataSpec
     from zoo.pictures.view import View

@@ -23,7 +23,7 @@ from zoo.costs import by_layer
 
 ROOT = Path(__file__).parents[1]
 TRAINED = ROOT / "zoo/trained"
-SAMPLE = ROOT / "trainers/data/sample/fashion_mnist.npz"
+SAMPLE = ROOT / "export/data/sample/fashion_mnist.npz"
 SPLITS = ("train", "test")
 
 

@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
+from export.data.readers import Arrays
+from export.data.splits import Split
 from trainers.data.batches import TrainingBatches
-from trainers.data.readers import Arrays
-from trainers.data.splits import Split
 from trainers.loop.plan import Plan
 from trainers.loop.working_copy import WorkingCopy
 from trainers.wiring.run import machine_of

@@ -30,32 +30,73 @@ class PredictSettings(FolderSettings):
 
 
 class Prediction(NamedTuple):
-    """The layer that answered for a file, and its likeliest classes with their probabilities."""
+    """What was said of one file.
+
+    Attributes:
+        path: The file.
+        layer: The layer that answered.
+        classes: The likeliest classes with their probabilities; or every label with its own; or
+            every quantity with its value.
+        task: Which of those they are: `classes`, `labels` or `numbers`.
+    """
 
     path: str
     layer: int
     classes: list[tuple[str, float]]
+    task: str = "classes"
+
+    def line(self) -> str:
+        """Return the answer as it is printed."""
+        shown = self._given() if self.task == "labels" else self.classes
+        form = "{} {:.6g}" if self.task == "numbers" else "{} {:.1%}"
+        return f"{self.path}: {', '.join(form.format(*each) for each in shown) or 'no label'}"
+
+    def cells(self) -> list[tuple[str, object]]:
+        """Return the answer as a row of the CSV file: each column's title with its cell."""
+        cells: list[tuple[str, object]] = []
+        if self.task == "numbers":
+            cells += [(_as_text(name), f"{value:.7g}") for name, value in self.classes]
+        elif self.task == "labels":
+            cells += [("labels", _as_text(";".join(name for name, _ in self._given())))]
+            cells += [(f"probability_{name}", f"{share:.6f}") for name, share in self.classes]
+        for rank, (name, share) in enumerate(self.classes if self.task == "classes" else (), 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            cells += (f"label{suffix}", _as_text(name)), (f"probability{suffix}", f"{share:.6f}")
+        path = f"./{self.path}" if _FORMULA.match(self.path) else self.path
+        return [("path", path), *cells, ("layer", self.layer)]
+
+    def _given(self) -> list[tuple[str, float]]:
+        return [each for each in self.classes if each[1] > 0.5]
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def predictions(settings: PredictSettings) -> Iterator[Prediction]:
+    """Yield the answer for each picture that can be read."""
     import zoo
     from export import streaming
 
     stack = streaming.prepared(zoo.load(settings.model), settings)
-    names = list(stack.class_names)
+    names, task = list(stack.class_names), stack.task.kind
+    if settings.top > 1 and task != "classes":
+        raise zoo.InputError(f"--top ranks classes, and the model gives all its {task}. Drop it.")
     classify = stack.classifier(settings.layer, settings.ensemble, settings.early_exit)
-    for paths, (probabilities, layers) in streaming.answers(stack, classify, settings):
-        likeliest = (-probabilities).argsort(axis=1, kind="stable")[:, : settings.top]
-        for path, layer, row, best in zip(paths, layers, probabilities, likeliest, strict=True):
-            yield Prediction(path, int(layer), [(names[n], float(row[n])) for n in best])
+    for paths, (outputs, layers) in streaming.answers(stack, classify, settings):
+        for path, layer, row in zip(paths, layers, outputs, strict=True):
+            likeliest = (-row).argsort(kind="stable")[: settings.top]
+            shown = likeliest if task == "classes" else range(len(names))
+            yield Prediction(path, int(layer), [(names[n], float(row[n])) for n in shown], task)
 
 
 def predict(settings: PredictSettings) -> None:
+    """Print the answers, or write them to the `output`."""
     if settings.output:
         _write_csv(settings, settings.output)
         return
-    for path, _, classes in predictions(settings):
-        console.say(f"{path}: " + ", ".join(f"{name} {share:.1%}" for name, share in classes))
+    for prediction in predictions(settings):
+        console.say(prediction.line())
         if console.reader_has_left():
             return
 
@@ -70,14 +111,9 @@ def _write_csv(settings: PredictSettings, output: str) -> None:
         draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        for count, (path, layer, classes) in enumerate(predictions(settings), 1):
-            row: dict[str, object] = {"path": f"./{path}" if _FORMULA.match(path) else path}
-            for rank, (name, probability) in enumerate(classes, 1):
-                suffix = f"_{rank}" if rank > 1 else ""
-                row[f"label{suffix}"] = f"'{name}" if _FORMULA.match(name) else name
-                row[f"probability{suffix}"] = f"{probability:.6f}"
-            row["layer"] = layer
-            writer.writerows([row, row.values()] if count == 1 else [row.values()])
+        for count, prediction in enumerate(predictions(settings), 1):
+            titles, cells = zip(*prediction.cells(), strict=True)
+            writer.writerows([titles, cells] if count == 1 else [cells])
     console.say(f"Wrote {count:,} predictions to {output}")
 
 

@@ -22,6 +22,7 @@ from export.signatures import Endpoint
 from zoo import Stack, storage
 from zoo.inpainting import gan_of
 from zoo.layers import convolution
+from zoo.tasks import Choice
 
 # Raise it when the same stack is exported differently, so that folders get the new version.
 _REVISION = 4
@@ -43,7 +44,7 @@ def publish_stack(
     }
     if heads:
         models["ensemble"] = stack.with_exits({}), signatures.layer_endpoints
-    if len(heads) > 1 and heads[-1] == stack.depth:
+    if len(heads) > 1 and heads[-1] == stack.depth and isinstance(stack.task, Choice):
         models["early_exit"] = stack, signatures.early_exit_endpoints
     if gan_of(stack):
         models["generator"] = stack.up_to(1, heads=()), signatures.generator_endpoints
@@ -62,11 +63,12 @@ def publish_layer(stack: Stack, layer: int, folder: Path, overwrite: bool = Fals
 
 def _publish(stack: Stack, model: Path, kind: Kind) -> Path:
     write, verify = (functools.partial(step, stack, kind) for step in (_write, _verify))
-    return add_version(model, fingerprint(stack), write, verify, stack.class_names)
+    about = {key: value for key, value in stack.get_config().items() if key in ("task", "origin")}
+    return add_version(model, fingerprint(stack), write, verify, stack.class_names, **about)
 
 
 def add_version(
-    model: Path, digest: str, write: Step, verify: Step, classes: Iterable[str] = ()
+    model: Path, digest: str, write: Step, verify: Step, classes: Iterable[str] = (), **about: Any
 ) -> Path:
     """Add a version to a model's folder, unless its newest is up to date. Returns the current one.
 
@@ -76,8 +78,11 @@ def add_version(
         write: Writes the SavedModel into a folder.
         verify: Raises an error if the SavedModel in a folder is wrong.
         classes: The names that the manifest lists.
+        about: Its other entries.
     """
-    manifest = json.dumps({"fingerprint": digest, "revision": _REVISION, "classes": list(classes)})
+    manifest = json.dumps(
+        {"fingerprint": digest, "revision": _REVISION, "classes": list(classes)} | about
+    )
     with locked(model):
         newest = destination.newest_version(model)
         if (newest / MANIFEST).is_file() and (newest / MANIFEST).read_text() == manifest:
@@ -137,7 +142,7 @@ def _verify(stack: Stack, kind: Kind, version: Path) -> None:
         # A stack's models share one decoder, which takes a second to start.
         if stack.depth == 1:
             call("serving_default", serving.example(endpoints["serving_default"].spec, view))
-    keys = exported.keys() & {"features", "probabilities", "images"}
+    keys = exported.keys() & {"features", stack.task.output, "images"}
     check_agreement(version, exported, live, keys)
 
 

@@ -9,10 +9,11 @@ import keras
 import tensorflow as tf
 
 from zoo import Stack
-from zoo.layers import Ensemble, refinements
+from zoo.layers import refinements
 from zoo.pictures.reading import checked_levels, viewer
 from zoo.pictures.scale import to_pixels
 from zoo.pictures.view import View
+from zoo.tasks import Classes, Labels
 from zoo.types import Tensor
 
 Outputs = dict[str, Tensor]
@@ -31,7 +32,7 @@ def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
 
     def whole(inputs: Tensor) -> Outputs:
         maps, votes = stack.propagate(inputs, stack.depth, stack.headed_layers)
-        answer = _answer(stack, Ensemble(dtype="float32")(votes)) if votes else {}
+        answer = _answer(stack, stack.vote(votes, stack.headed_layers)) if votes else {}
         return {"features": stack.pool(maps), **answer}
 
     # A graph of its own, since a server does not always drop a head whose answer is not asked for.
@@ -75,9 +76,14 @@ def write_saved_model(endpoints: Mapping[str, tuple[Any, Any]], folder: Path) ->
     archive.write_out(str(folder), options, verbose=False)
 
 
-def _answer(stack: Stack, probabilities: Tensor) -> Outputs:
-    label = tf.gather(list(stack.class_names), tf.argmax(probabilities, -1))
-    return {"probabilities": probabilities, "label": label}
+def _answer(stack: Stack, outputs: Tensor) -> Outputs:
+    answer, names = {stack.task.output: outputs}, list(stack.class_names)
+    if stack.task == Classes():
+        answer["label"] = tf.gather(names, tf.argmax(outputs, -1))
+    elif stack.task == Labels():
+        given = tf.where(outputs > 0.5, [f"{name};" for name in names], "")
+        answer["labels"] = tf.strings.regex_replace(tf.strings.reduce_join(given, -1), ";$", "")
+    return answer
 
 
 def _on_pictures(stack: Stack, network: Network) -> dict[str, Endpoint]:

@@ -25,18 +25,26 @@ def prepared(stack: Stack, settings: FolderSettings) -> Stack:
     return stack if settings.precision == "float32" else zoo.layers.clone(stack, "mixed_bfloat16")
 
 
+def batch_size_for(stack: Stack) -> int:
+    """How many pictures to run at once, which is fewer for larger maps."""
+    largest = max(math.prod(stack.map_shape(layer)[1:]) for layer in range(stack.depth + 1))
+    return min(math.ceil(_BATCH_NUMBERS / largest), _LARGEST_BATCH)
+
+
+def on_views(stack: Stack, function: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    """A function of preprocessed pictures as a graph that takes any number of uint8 views."""
+    spec = tf.TensorSpec((None, *stack.preprocessing.view.shape), tf.uint8)
+    return tf.function(
+        lambda views: function(stack.preprocessing.normalize(views)), [spec], autograph=False
+    )
+
+
 def answers(
     stack: Stack, function: Callable[[Tensor], Any], settings: FolderSettings
 ) -> Iterator[tuple[list[str], Any]]:
     """Paths, and `function` of their preprocessed pictures. Unreadable files are skipped."""
     paths, view = listed([settings.images], console.say), stack.preprocessing.view
-    largest = max(math.prod(stack.map_shape(layer)[1:]) for layer in range(stack.depth + 1))
-    size = settings.batch_size or min(math.ceil(_BATCH_NUMBERS / largest), _LARGEST_BATCH)
-
-    @tf.function(input_signature=[tf.TensorSpec((None, *view.shape), tf.uint8)], autograph=False)
-    def network(views: Tensor) -> Any:
-        return function(stack.preprocessing.normalize(views))
-
+    size, network = settings.batch_size or batch_size_for(stack), on_views(stack, function)
     done = 0
     with console.Progress("Pictures", len(paths)) as progress:
         for batch, views in stream_views(paths, view, size, console.skip):

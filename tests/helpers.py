@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 
 COMMANDS = [
     *(f"trainers.{n}" for n in ("greedy", "cdbn", "constrained", "inpaint", "generate", "probe")),
-    *("export", "export.features", "export.predict"),
+    *("export", "export.features", "export.predict", "export.evaluate"),
 ]
 
 # 37 training pictures are left, so no batch size divides an epoch.

@@ -12,10 +12,12 @@ if TYPE_CHECKING:
 def train(settings: GreedySettings) -> "Stack":
     """Start, resume or grow the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
-    from trainers.wiring import run
+    from trainers.wiring import run, transfer
     from trainers.wiring.greedy import greedy_method
     from trainers.wiring.own_network import NetworkRun
 
+    if not settings.depth:
+        return transfer.train(settings)
     if settings.network:
         own = NetworkRun()
         return run.train(settings, own.method, settings.exit_tolerance, own)

@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo import costs
 from zoo.stack import Stack
+from zoo.tasks import Choice
 
 Predictions = Mapping[int, np.ndarray]
 """Each head's probabilities (N, classes), by its layer."""
@@ -26,10 +27,10 @@ def fit_thresholds(
     or none. A head costs arithmetic too, so those that do not pay for themselves are left out.
     The others share one threshold, which leaves little to overfit.
     """
-    sure = {layer: each.max(1) for layer, each in predictions.items()}
+    sure = _sureness(stack, predictions)
     right = np.zeros((stack.depth + 1, len(labels)), int)
     for layer, each in predictions.items():
-        right[layer] = each.argmax(1) == labels
+        right[layer] = _choice(stack).right(labels, each)
     blocks, heads = costs.by_layer(stack)
 
     def lowest_safe(layers: list[int]) -> dict[int, float]:
@@ -58,12 +59,21 @@ def fit_thresholds(
 
 def outcome(stack: Stack, predictions: Predictions) -> tuple[np.ndarray, np.ndarray, float]:
     """Under the stack's thresholds: the answers, their layers, and the share of the arithmetic."""
-    sure = {layer: each.max(1) for layer, each in predictions.items()}
+    sure = _sureness(stack, predictions)
     exits = _exits(sure, stack.exit_thresholds, stack.depth)
     answers = predictions[stack.depth].copy()
     for layer in stack.exit_thresholds:
         answers[exits == layer] = predictions[layer][exits == layer]
     return answers, exits, _arithmetic(*costs.by_layer(stack), exits, stack.exit_thresholds)
+
+
+def _choice(stack: Stack) -> Choice:
+    assert isinstance(stack.task, Choice), "Quantities have no probabilities to be sure of."
+    return stack.task
+
+
+def _sureness(stack: Stack, predictions: Predictions) -> dict[int, np.ndarray]:
+    return {n: np.asarray(_choice(stack).sureness(each)) for n, each in predictions.items()}
 
 
 def _exits(sure: Predictions, thresholds: Mapping[int, float], depth: int) -> np.ndarray:

@@ -9,3 +9,8 @@ def some(names: Sequence[str], most: int = 5) -> str:
         list(names) if len(names) <= most + 1 else [*names[:most], f"{len(names) - most:,} more"]
     )
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 picture" or "1,200 pictures"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

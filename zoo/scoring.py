@@ -9,9 +9,10 @@ import numpy as np
 from zoo.phrases import some
 
 # In standard errors: a two-sided 95%, and a one-sided 99%.
-_INTERVAL, _BETTER_THAN_GUESSING = 1.959964, 2.326
+_INTERVAL, BETTER_THAN_GUESSING = 1.959964, 2.326
 # Classes are uneven once the largest has this many times the pictures of the smallest.
 _UNEVEN = 1.5
+_MOST_WEIGHT = 20
 
 
 def accuracy(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
@@ -34,6 +35,17 @@ def is_uneven(labels: np.ndarray) -> bool:
     """Whether the classes differ so much in size that plain accuracy could mislead."""
     sizes = np.unique(labels, return_counts=True)[1]
     return bool(sizes.max() >= _UNEVEN * sizes.min())
+
+
+def balancing_weights(labels: np.ndarray) -> np.ndarray:
+    """Each example's weight, with a mean of 1, under which the classes count about equally.
+
+    No example counts for more than `_MOST_WEIGHT` of the largest class's, or a class of a few
+    pictures would crowd out the rest.
+    """
+    sizes = np.bincount(labels)[labels]
+    weights = np.minimum(sizes.max() / sizes, _MOST_WEIGHT)
+    return weights / weights.mean()
 
 
 def scores(
@@ -67,7 +79,7 @@ def scores(
         "balanced_accuracy": float(recalls.mean()),
         "unlearned_classes": [class_names[n] for n in tested[recalls < 1 / max(len(tested), 2)]],
         "no_better_than_guessing": bool(
-            np.sum(recalls - rates) <= _BETTER_THAN_GUESSING * deviation
+            np.sum(recalls - rates) <= BETTER_THAN_GUESSING * deviation
         ),
     }
 

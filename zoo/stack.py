@@ -1,5 +1,6 @@
 """A network that can be read, used and exported at every layer."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,20 +10,27 @@ import numpy as np
 from keras import ops
 
 from zoo.batching import Pictures, batched
+from zoo.calibration import Calibration, key_of
 from zoo.errors import InputError
 from zoo.layers import Ensemble, Preprocessing, refinements
 from zoo.pictures.scale import Scale
+from zoo.pretrained.origin import Origin
+from zoo.tasks import Choice, Classes, Task, task_of
 from zoo.types import Shape, Tensor
 
 _NO_HEADS = "Use its features, or make it the --base of a trainers.greedy run"
 _TRAINED_ON = "trained_on.npy"
+_ARGUMENTS = (
+    *("preprocessing", "blocks", "heads", "class_names", "feature_grid", "exit_thresholds"),
+    *("trained_on", "task", "calibrations", "origin"),
+)
 
 
 @keras.saving.register_keras_serializable("layerwise")
 class Stack(keras.Model):
     """Preprocessing, then blocks, each with a head or None. Layers are numbered from 1.
 
-    Called on pixels (B, H, W, C), it gives the last head's probabilities, or the features where
+    Called on pixels (B, H, W, C), it gives the last head's answers, or the features where
     the last block has no head.
 
     Args:
@@ -31,11 +39,14 @@ class Stack(keras.Model):
             lists the methods that they may have besides. Where a functional model gives a list of
             tensors, its head and the next block take them all, and the first is the layer's map.
         heads: Likewise, from a block's output to logits.
-        class_names: In the order of the logits.
+        class_names: In the order of the logits. They may name labels or quantities too.
         feature_grid: The side that `features` averages a map to.
         exit_thresholds: By layer, the probability at which its head may answer early.
         trained_on: The sorted 64-bit fingerprints of the pictures that it has trained on, if they
             are known. The trainers keep those out of later test and validation splits.
+        task: How the logits are read: by default, as those of one class for each picture.
+        calibrations: Those of single heads and of votes, under `zoo.calibration.key_of` them.
+        origin: Who pretrained the lowest layers, if they were not trained here.
     """
 
     def __init__(
@@ -47,6 +58,9 @@ class Stack(keras.Model):
         feature_grid: int = 2,
         exit_thresholds: Mapping[Any, float] | None = None,
         trained_on: np.ndarray | None = None,
+        task: Task = Classes(),  # noqa: B008
+        calibrations: Mapping[str, Calibration] | None = None,
+        origin: Origin | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **{"name": "stack"} | kwargs)
@@ -57,6 +71,12 @@ class Stack(keras.Model):
         self.feature_grid = feature_grid
         self.exit_thresholds = {int(n): level for n, level in (exit_thresholds or {}).items()}
         self.trained_on = trained_on
+        self.task = task
+        headed = set(map(str, self.headed_layers))
+        self.calibrations = {
+            key: each for key, each in (calibrations or {}).items() if set(key.split(",")) <= headed
+        }
+        self.origin = origin and origin.up_to(len(self.blocks))
         shape: Shape = (None, *preprocessing.view.shape)
         for block, head in zip(blocks, heads, strict=True):
             shape = refinements.output_shape(block, shape)
@@ -85,50 +105,60 @@ class Stack(keras.Model):
 
     def extended(self, block: keras.Layer, head: keras.Layer | None) -> "Stack":
         """A stack with one more layer. It shares the others' weights."""
-        return self._with([*self.blocks, block], [*self.heads, head])
+        return self.replaced(
+            blocks=[*self.blocks, block], heads=[*self.heads, head], exit_thresholds={}
+        )
 
     def up_to(self, layer: int, heads: Iterable[int] | None = None) -> "Stack":
         """The first layers, sharing their weights; with the heads of these layers, or all."""
         kept = set(self.headed_layers if heads is None else heads)
         chosen = [head if n in kept else None for n, head in enumerate(self.heads[:layer], 1)]
-        return self._with(self.blocks[:layer], chosen)
+        return self.replaced(blocks=self.blocks[:layer], heads=chosen, exit_thresholds={})
 
     def frozen(self) -> "Stack":
         """A copy for inference, with batch norm folded into the convolutions."""
         heads = [None if head is None else refinements.frozen(head) for head in self.heads]
-        blocks = list(map(refinements.frozen, self.blocks))
-        return self._with(blocks, heads, self.exit_thresholds)
+        return self.replaced(blocks=list(map(refinements.frozen, self.blocks)), heads=heads)
 
     def for_views(self) -> "Stack":
         """The same network, for pictures that are its views already: scaled and cropped."""
         config = self.preprocessing.get_config() | {"crop_fraction": 1.0, "scale": Scale()}
-        parts = self.blocks, self.heads, self.class_names, self.feature_grid, self.exit_thresholds
-        return Stack(Preprocessing.from_config(config), *parts, self.trained_on)
+        return self.replaced(preprocessing=Preprocessing.from_config(config))
 
     def with_exits(self, thresholds: Mapping[int, float]) -> "Stack":
         """The same network, with these `exit_thresholds`."""
-        return self._with(self.blocks, self.heads, thresholds)
+        return self.replaced(exit_thresholds=thresholds)
 
-    def _with(
-        self,
-        blocks: Sequence[keras.Layer],
-        heads: Sequence[keras.Layer | None],
-        thresholds: Mapping[int, float] | None = None,
-    ) -> "Stack":
-        parts = self.class_names, self.feature_grid, thresholds, self.trained_on
-        return Stack(self.preprocessing, blocks, heads, *parts)
+    def replaced(self, **changes: Any) -> "Stack":
+        """A stack that shares this one's layers, but has other values for some arguments."""
+        return Stack(**{name: getattr(self, name) for name in _ARGUMENTS} | changes)
+
+    def answers(self, maps: Tensor, layer: int, training: bool = False) -> Tensor:
+        """A head's calibrated probabilities, or its quantities, given its block's output."""
+        head: Any = self.heads[layer - 1]
+        return self._calibrated(head(maps, training=training), [layer])
+
+    def vote(self, answers: Sequence[Tensor], heads: Sequence[int]) -> Tensor:
+        """The ensemble of these heads' answers. A mean is less sure, so it is calibrated too."""
+        mean = Ensemble(dtype="float32")(list(answers))
+        if len(heads) < 2 or key_of(heads) not in self.calibrations:
+            return mean
+        return self._calibrated(self.task.logits(mean), heads)
+
+    def _calibrated(self, logits: Tensor, heads: Sequence[int]) -> Tensor:
+        return self.task.outputs(self.calibrations.get(key_of(heads), Calibration())(logits))
 
     def propagate(
         self, inputs: Tensor, layer: int, heads: Sequence[int] = (), training: bool = False
     ) -> tuple[Tensor, list[Tensor]]:
-        """From preprocessed pictures to a layer's maps, and the probabilities of these heads."""
+        """From preprocessed pictures to a layer's maps, and the `answers` of these heads."""
         maps, probabilities = inputs, []
         for number, (block, head) in enumerate(
             zip(self.blocks[:layer], self.heads, strict=False), 1
         ):
             maps = block(maps, training=training)
             if head is not None and number in heads:
-                probabilities.append(ops.softmax(head(maps, training=training)))
+                probabilities.append(self.answers(maps, number, training))
         return maps, probabilities
 
     def exit_early(self, maps: Tensor, done: int = 0) -> tuple[Tensor, Tensor]:
@@ -139,12 +169,12 @@ class Stack(keras.Model):
         layer = min(each for each in (*self.exit_thresholds, self.depth) if each > done)
         for block in self.blocks[done:layer]:
             maps = block(maps, training=False)
-        head: Any = self.heads[layer - 1]
         batch = ops.shape(refinements.leading(maps))[:1]
-        answers = ops.softmax(head(maps, training=False)), ops.full(batch, layer, "int32")
+        answers = self.answers(maps, layer), ops.full(batch, layer, "int32")
         if layer == self.depth:
             return answers
-        unsure = ops.max(answers[0], axis=-1) < self.exit_thresholds[layer]
+        assert isinstance(self.task, Choice), "Quantities have no thresholds."
+        unsure = self.task.sureness(answers[0]) < self.exit_thresholds[layer]
 
         def deeper() -> tuple[Tensor, ...]:
             rows = ops.nonzero(unsure)[0]
@@ -202,8 +232,9 @@ class Stack(keras.Model):
         batch_size: int = 64,
         verbose: Any = None,
     ) -> np.ndarray:
-        """Probabilities (N, classes) by a layer's head, all heads up to it, or the first sure one.
+        """Answers (N, K) by a layer's head, by all heads up to it, or by the first sure one.
 
+        They are the probabilities of the `class_names`, or the values of those quantities.
         `verbose` is accepted as Keras's `predict` does, and has no effect.
         """
         answer = self.classifier(layer, ensemble, early_exit)
@@ -217,13 +248,15 @@ class Stack(keras.Model):
         if depth not in self.headed_layers:
             others = f"Choose from {self.headed_layers}" if self.headed_layers else _NO_HEADS
             raise InputError(f"Layer {depth} has no head. {others}.")
+        if early_exit and not isinstance(self.task, Choice):
+            raise InputError("Early exit needs probabilities, and quantities have none. Drop it.")
         if early_exit and (ensemble or depth < self.depth):
             raise InputError("Early exit chooses its own layers. Drop the layer and the ensemble.")
-        heads, vote = self.headed_layers if ensemble else [depth], Ensemble(dtype="float32")
+        heads = [layer for layer in self.headed_layers if layer <= depth] if ensemble else [depth]
 
         def answer(inputs: Tensor) -> tuple[Tensor, Tensor]:
             votes = self.propagate(inputs, depth, heads)[1]
-            return vote(votes), ops.full(ops.shape(inputs)[:1], depth, "int32")
+            return self.vote(votes, heads), ops.full(ops.shape(inputs)[:1], depth, "int32")
 
         return self.exit_early if early_exit else answer
 
@@ -245,7 +278,13 @@ class Stack(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
-        return {
+        # What is at its default is left out, so that an earlier stack's exports stay up to date.
+        optional = {
+            "task": self.task != Classes() and self.task.get_config(),
+            "calibrations": {k: [c.scale, *c.shift] for k, c in self.calibrations.items()},
+            "origin": self.origin and dataclasses.asdict(self.origin),
+        }
+        return {name: value for name, value in optional.items() if value} | {
             "name": self.name,
             "trainable": self.trainable,
             "preprocessing": serialize(self.preprocessing),
@@ -260,4 +299,11 @@ class Stack(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Stack":
         parts = ("preprocessing", "blocks", "heads")
         deserialize = keras.saving.deserialize_keras_object
-        return cls(**config | {part: deserialize(config[part], custom_objects) for part in parts})
+        made = {part: deserialize(config[part], custom_objects) for part in parts}
+        made["task"] = task_of(config.get("task", Classes().get_config()))
+        made["calibrations"] = {
+            key: Calibration(scale, tuple(shift))
+            for key, (scale, *shift) in config.get("calibrations", {}).items()
+        }
+        made["origin"] = Origin(**config["origin"]) if "origin" in config else None
+        return cls(**config | made)

@@ -2,16 +2,21 @@
 
 import contextlib
 import errno
+import json
 import os
 import re
 import stat
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
 
 from zoo.errors import InputError
+from zoo.pretrained import hub, keras_stack, loading
+from zoo.pretrained.checkpoint import CONFIG, Checkpoint
+from zoo.pretrained.keras_file import load_network
 from zoo.stack import Stack
 
 STACK_FILE = "stack.keras"
@@ -79,9 +84,48 @@ def presets() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.keras"))
 
 
-def load(source: str | os.PathLike[str]) -> Stack:
-    """Open a preset by its name, the stack of a run directory, or a `.keras` file."""
+def load(
+    source: str | os.PathLike[str],
+    *,
+    parts: int | None = None,
+    pixel_range: Sequence[float] | None = None,
+) -> Stack:
+    """Open a stack, or make one of a pretrained model.
+
+    Args:
+        source: A preset's name, a run directory or a stack's `.keras` file; or a pretrained model,
+            as `hf://OWNER/NAME`, a folder with a copy of one, or a `.keras` file.
+        parts: How many layers a pretrained model is cut into; by default 4.
+        pixel_range: The values that a `.keras` model expects for black and white.
+
+    Raises:
+        InputError: If it cannot be opened. The message has the cause and the cure.
+    """
     path = Path(source).expanduser()
+    if is_keras_model(source):
+        return keras_stack.stack_of(load_network(path, str(source)), parts, pixel_range)
+    if pixel_range:
+        raise InputError(f"{source} has its own preprocessing. Drop the pixel range.")
+    if str(source).startswith(hub.SCHEME):
+        return loading.stack_of(loading.fetched(str(source)), parts)
+    if source not in presets() and (path / CONFIG).is_file() and not (path / STACK_FILE).exists():
+        return loading.stack_of(Checkpoint(path, str(source)), parts)
+    if parts:
+        raise InputError(f"{source} is no pretrained model that could be cut. Drop the parts.")
+    return _stored(source, path)
+
+
+def is_keras_model(source: str | os.PathLike[str]) -> bool:
+    """Return whether this names a `.keras` file that holds some other model than a stack."""
+    try:
+        with zipfile.ZipFile(Path(source).expanduser()) as archive:
+            kind = json.loads(archive.read("config.json"))["class_name"]
+    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+        return False
+    return kind != Stack.__name__ and source not in presets()
+
+
+def _stored(source: str | os.PathLike[str], path: Path) -> Stack:
     if source in presets():
         if (path / STACK_FILE).is_file():
             raise InputError(
@@ -94,7 +138,7 @@ def load(source: str | os.PathLike[str]) -> Stack:
     if not path.is_file():
         raise InputError(
             f"{path} does not exist. Name a run directory with a finished layer, a .keras file, "
-            f"or a preset: {', '.join(presets())}."
+            f"{hub.SCHEME}OWNER/NAME or a preset: {', '.join(presets())}."
         )
     try:
         stack = keras.saving.load_model(path, compile=False, safe_mode=True)

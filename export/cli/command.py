@@ -50,13 +50,14 @@ def parse(kind: type[S], arguments: Sequence[str]) -> S:
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, each in kind.flags().items():
-        define = flags.DEFINE_bool if each.kind is bool and not each.many else flags.DEFINE_string
+        plain = each.kind is bool and not (each.many or each.optional)
+        define = flags.DEFINE_bool if plain else flags.DEFINE_string
         define(name, None, each.about.help, flag_values=values)
     files, direct = _take_flagfiles(arguments)
     valued = [name for name, each in kind.flags().items() if each.kind is not bool]
     expanded = [argument for file in files for argument in flagfile.read(file, valued)]
-    # A list of booleans still works as a plain switch.
-    lists = [name for name, each in kind.flags().items() if each.kind is bool and each.many]
+    # A list of booleans, or one that may be auto, still works as a plain switch.
+    lists = [n for n, e in kind.flags().items() if e.kind is bool and (e.many or e.optional)]
     switches = {f"--{no}{n}": f"--{n}={not no}" for n in lists for no in ("", "no")}
     try:
         _, *stray = values(["", *(switches.get(each, each) for each in [*expanded, *direct])])

@@ -13,6 +13,7 @@ MODULES = {
     "generate": "trainers.generate",
     "probe": "trainers.probe",
     "predict": "export.predict",
+    "evaluate": "export.evaluate",
     "features": "export.features",
     "export": "export.__main__",
 }

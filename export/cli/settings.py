@@ -34,6 +34,7 @@ class About:
         minimum: The smallest value allowed.
         maximum: The largest.
         path: Whether it names a local file, so that ~ is the home folder and a URL is refused.
+        hub: Whether it may name a model as hf://OWNER/NAME instead.
         per_layer: Whether it holds one value for each layer.
         affects_weights: Whether it changes what is learned. If not, a run may resume with another.
     """
@@ -42,6 +43,7 @@ class About:
     minimum: float = -math.inf
     maximum: float = math.inf
     path: bool = False
+    hub: bool = False
     per_layer: bool = False
     affects_weights: bool = True
 
@@ -105,6 +107,8 @@ class Flag:
         if self.kind is str:
             if text.splitlines() not in ([], [text]):
                 raise self._error(text, "a single line")
+            if self.about.hub and re.match(r"hf:/+", text):
+                return re.sub(r"hf:/+", "hf://", text, count=1)
             return local_path(self.name, text) if self.about.path else text
         try:
             value = _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Literal
 
 from export.cli.settings import FlagError, Settings, flag
+from export.data.choices import Kind, ManifestSpec
 
 SERVING_ROOT = (
     "Where TF Serving will find the exported folder, such as /models in a container. "
@@ -29,12 +30,55 @@ class OutputSettings(Settings):
 class ModelSettings(Settings):
     """The model"""
 
-    model: str = flag("", "A run directory, a preset or a .keras file.", path=True)
+    model: str = flag(
+        "",
+        "A run directory, a preset, a .keras file, or a pretrained model as hf://OWNER/NAME or "
+        "a folder.",
+        path=True,
+        hub=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.model:
             raise FlagError("--model is needed. Name a run directory or a preset.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ManifestSettings(Settings):
+    """The columns of a CSV manifest"""
+
+    # A run compares the data itself when it resumes, so the titles of its columns may change.
+    target: tuple[str, ...] | None = flag(
+        None,
+        "The column to learn, or several. It is needed where there is doubt.",
+        affects_weights=False,
+    )
+    task: Kind | None = flag(
+        None,
+        "Whether that holds one class for each picture, any number of labels, or a quantity. It is "
+        "needed where there is doubt, as with whole numbers.",
+        affects_weights=False,
+    )
+    path_column: str | None = flag(
+        None, "The column of the pictures' paths.", affects_weights=False
+    )
+    split_column: str | None = flag(
+        None,
+        "The column that says train, validation or test, or none. By default one called split, set "
+        "or the like.",
+        affects_weights=False,
+    )
+    group_column: str | None = flag(
+        None,
+        "The column whose pictures stay in one split, or none. By default one called group, "
+        "patient, video or the like.",
+        affects_weights=False,
+    )
+
+    def manifest_spec(self) -> ManifestSpec:
+        """Return how these flags read a manifest."""
+        return ManifestSpec(**{name: getattr(self, name) for name in ManifestSettings.flags()})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

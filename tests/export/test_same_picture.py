@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from export import publish
+from export.data import decoding
+from export.data.readers import Files
+from export.data.splits import Data, Split
+from export.data.views import evaluation_batches
 from export.session import served
 from tests import helpers, pictures
-from trainers.data import decoding
-from trainers.data.batches import evaluation_batches
-from trainers.data.readers import Files
-from trainers.data.splits import Data, Split
 from zoo.pictures.reading import read_picture, stream_views
 
 

@@ -4,15 +4,17 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from export.data import crops, decoding
+from export.data.cache import Cache
+from export.data.readers import Arrays, Files
+from export.data.splits import Split
+from export.data.survey import Survey
+from export.data.views import evaluation_batches
 from tests import helpers, pictures
-from trainers.data import augment, crops, decoding, holdout
-from trainers.data.batches import TrainingBatches, evaluation_batches
-from trainers.data.cache import Cache
+from trainers.data import augment, holdout
+from trainers.data.batches import TrainingBatches
 from trainers.data.options import Augmentation, DataSpec
-from trainers.data.readers import Arrays, Files
 from trainers.data.sources import open_source
-from trainers.data.splits import Split
-from trainers.data.survey import Survey
 from zoo import InputError
 from zoo.pictures.view import View
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 import zoo
 from export.cli import command
+from export.data import copies
 from tests import helpers
 from trainers import cdbn, greedy
-from trainers.data import copies
 from trainers.probing import separability
 from trainers.settings import BeliefSettings, GreedySettings, ProbeSettings
 

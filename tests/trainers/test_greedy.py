@@ -14,9 +14,9 @@ from export.session import served
 from tests import helpers
 from tests.helpers import metrics, train_tiny
 from trainers.greedy import train
-from trainers.listeners import validation
 from trainers.loop import fit
 from trainers.settings import GreedySettings
+from zoo import assessment
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ def test_a_base_stays_frozen_under_new_pictures_and_classes(finished, tmp_path):
 
 def test_patience_stops_when_validation_stalls(tiny_npz, tmp_path, monkeypatch):
     scores = iter([0.5, 0.7, 0.7, 0.9])
-    monkeypatch.setattr(validation, "accuracy", lambda *_: next(scores))
+    monkeypatch.setattr(assessment._OfClasses, "headline", lambda _: {"accuracy": next(scores)})
     assert train_tiny(tiny_npz, tmp_path, epochs=1, max_layers=9, patience=1).depth == 3
 
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import zoo
+from export.data import copies
+from export.data.readers import Reader
+from export.data.splits import Split
 from tests import helpers
-from trainers.data import copies, holdout, sources
-from trainers.data.readers import Reader
-from trainers.data.splits import Split
+from trainers.data import holdout, sources
 from trainers.probe import probe
 from trainers.probing import separability
 from trainers.settings import DataSettings, ProbeSettings

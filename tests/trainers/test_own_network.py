@@ -14,12 +14,12 @@ from export.session import served
 from tests import helpers
 from trainers.greedy import train
 from trainers.loop import steppers
-from trainers.own_network import pixels
 from trainers.own_network.division import Division
-from trainers.own_network.loading import Network
 from trainers.settings import GreedySettings
 from trainers.wiring import run as wiring
 from zoo.graphs import placing
+from zoo.pretrained import pixels
+from zoo.pretrained.keras_file import Network
 
 PICTURES = helpers.bars(5, seed=2)[0]
 QUICK = {"epochs": 1, "batch_size": 8, "validation_fraction": 0.1, "precision": "float32"}

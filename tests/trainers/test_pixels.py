@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 
 import zoo
+from export.data.survey import Survey
 from export.predict import PredictSettings, predictions
 from export.session import served
 from tests import helpers
 from trainers.data import sources
-from trainers.data.survey import Survey
 from trainers.loop import setup
 from trainers.loop.run_directory import RunDirectory
 from trainers.settings import GreedySettings

@@ -1,13 +1,19 @@
 import html.parser
 import shlex
+import string
 
 import numpy as np
 import pytest
 
 from export.cli import command
+from export.data.readers import Arrays
+from export.data.splits import Split
 from tests import helpers
 from trainers.report import mistakes
 from trainers.settings import GreedySettings
+from zoo.assessment import assess
+from zoo.pictures.view import View
+from zoo.tasks import Classes
 
 pytestmark = pytest.mark.usefixtures("unexported")
 
@@ -59,19 +65,22 @@ def test_its_command_gives_the_same_settings(run):
 
 
 def test_confusions_are_a_matrix_for_few_classes_and_a_list_for_many():
-    labels, guesses = np.array([0, 0, 0, 1, 1]), np.array([0, 1, 1, 1, 0])
-    assert mistakes.confusions(labels, guesses, "ab") == {
-        "matrix": [("a", [1, 2], 3), ("b", [1, 1], 2)]
-    }
-    assert mistakes.confusions(labels, guesses, "ab" * 50) == {
-        "pairs": [("a", "b", 2, 3), ("b", "a", 1, 2)]
-    }
+    test = Split.whole(Arrays(np.zeros((5, 2, 2, 1), "uint8")), np.array([0, 0, 0, 1, 1]))
+
+    def errors(names):
+        found = assess(Classes(), np.eye(len(names))[[0, 1, 1, 1, 0]], test.labels, names)
+        return mistakes.errors(found, test, View(2, 2, 1))
+
+    assert errors("ab")["matrix"] == [("a", [1, 2], 3), ("b", [1, 1], 2)]
+    assert errors(string.ascii_letters)["pairs"] == [("a", "b", 2, 3), ("b", "a", 1, 2)]
 
 
 def test_a_class_that_is_never_found_is_named_wherever_the_score_is(tmp_path, capsys):
     images = np.random.default_rng(0).integers(0, 256, (64, 9, 9), np.uint8)
     np.savez(tmp_path / "a.npz", x_train=images, y_train=["ok"] * 60 + ["defect"] * 3 + ["odd"])
-    helpers.train_tiny(tmp_path / "a.npz", tmp_path / "run", max_layers=1, label_smoothing=0)
+    helpers.train_tiny(
+        tmp_path / "a.npz", tmp_path / "run", max_layers=1, label_smoothing=0, balance=False
+    )
     found = helpers.metrics(tmp_path / "run")
     (row,), count = found["layers"], found["examples"]["test"]
     assert row["unlearned_classes"] == ["defect"] and row["no_better_than_guessing"]

@@ -46,7 +46,7 @@ def assert_ends_unbroken(folder, unbroken):
     ("where", "steps_left"),
     [
         (("numpy.lib.format", "write_array", 60), 18),
-        (("trainers.listeners.scoring:Scoring", "_predict", 1), 10),
+        (("trainers.listeners.answers:Answers", "to_test", 1), 10),
         (("export.publish", "_verify", 2), 0),
         (("export.models_config", "write_models_config", 1), 10),
         (("trainers.loop.run_directory:RunDirectory", "drop_checkpoint", 1), 10),

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from export.data.readers import Reader
+from export.data.splits import Split
 from tests import helpers
-from trainers.data.readers import Reader
 from trainers.data.sources import open_data, open_source
-from trainers.data.splits import Split
 from trainers.settings import DataSettings
 from zoo import InputError, outputs
 

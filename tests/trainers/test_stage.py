@@ -10,7 +10,7 @@ from sklearn.metrics import top_k_accuracy_score
 
 from trainers.loop.plan import Plan
 from trainers.loop.working_copy import balanced
-from trainers.methods.supervised import SupervisedStage, cross_entropy
+from trainers.methods.supervised import SupervisedStage
 from trainers.settings import GreedySettings
 from trainers.wiring.optimizers import optimization_of
 from zoo.layers import AuxiliaryHead
@@ -25,7 +25,7 @@ def linear_stage(plan, policy="float32", **flags):
     head.build(INPUTS.shape)
     settings = GreedySettings(optimizer="sgd", **flags)
     group = optimization_of(settings).group([], head, plan)
-    return SupervisedStage([], head, cross_entropy(settings.label_smoothing), [group], plan)
+    return SupervisedStage([], head, plan.task.loss(settings.label_smoothing), [group], plan)
 
 
 def test_the_papers_sgd_against_numpy():

@@ -24,6 +24,7 @@ LAYERS = {
     "AuxiliaryHead": lambda: AuxiliaryHead(4, [GreedyBlock(2)], 2, 2, "channels", [5]),
     "BatchNorm": lambda: BatchNorm(momentum=0.5),
     "ConvRBM": lambda: zoo.layers.ConvRBM(4, 3, 3, "gaussian", 2.0, "same"),
+    "LinearHead": lambda: zoo.layers.LinearHead(4, 2),
     "ProbabilisticMaxPooling": lambda: zoo.layers.ProbabilisticMaxPooling(3),
     "RBM": lambda: zoo.layers.RBM(4, sigma=2.0),
     "GreedyBlock": lambda: GreedyBlock(4, "invertible", use_bias=True),

@@ -8,7 +8,7 @@ from trainers.data.options import DataSpec
 from trainers.data.sources import open_data
 
 TRAINED = helpers.ROOT / "zoo/trained"
-SAMPLE = np.load(helpers.ROOT / "trainers/data/sample/fashion_mnist.npz")
+SAMPLE = np.load(helpers.ROOT / "export/data/sample/fashion_mnist.npz")
 
 
 def test_there_are_four_within_20_megabytes():

@@ -7,21 +7,20 @@ noise, and then reads only its own `share`.
 import dataclasses
 import itertools
 import math
-import os
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
-from trainers.data import augment, crops
+from export.data import crops
+from export.data.splits import Split
+from export.data.views import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded, viewed
+from trainers.data import augment
 from trainers.data.options import Augmentation
-from trainers.data.readers import Reader
-from trainers.data.splits import Split
 from zoo.pictures.view import View
+from zoo.scoring import balancing_weights, is_uneven
 from zoo.types import Tensor
 
-PICTURES_AT_ONCE = 8 * (os.cpu_count() or 1)
-BATCHES_AT_ONCE = min(os.cpu_count() or 1, 8)
 # A call from tf.data into Python costs as much as a small step, so each plans many.
 _ROWS_AT_ONCE = 2048
 _MEASURED_BATCHES = 32
@@ -68,7 +67,7 @@ class TrainingBatches:
                 images = augment.mirror(images, flips)
             return tf.ensure_shape(images, (count, *self.view.shape)), labels
 
-        return _views(plan, self.split.reader, self.view, count).map(move, BATCHES_AT_ONCE)
+        return viewed(plan, self.split.reader, self.view, count).map(move, BATCHES_AT_ONCE)
 
     def _cropped(self, plan: tf.data.Dataset, count: int) -> tf.data.Dataset:
         reader = self.split.reader
@@ -83,6 +82,17 @@ class TrainingBatches:
         items = plan.map(read, BATCHES_AT_ONCE)
         return items.unbatch().map(crop, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
 
+    def _order(self, epoch: int) -> np.ndarray:
+        """An epoch's positions. Balancing repeats some and leaves out as many others."""
+        rng, labels = np.random.default_rng([self.seed, 1, epoch]), self.split.labels
+        order = rng.permutation(len(labels))
+        if not (self.augmentation.balance and is_uneven(labels)):
+            return order
+        # Evenly spaced draws, so that a picture comes as often as its weight says, give or take 1.
+        ends = np.cumsum(balancing_weights(labels)[order])
+        draws = (rng.random() + np.arange(len(labels))) * ends[-1] / len(labels)
+        return rng.permutation(order[np.searchsorted(ends, draws).clip(max=len(labels) - 1)])
+
     def _plan(self, steps: range, share: slice) -> Iterator[tuple[np.ndarray, ...]]:
         """For each step: rows, labels, flips, and the noise for shifts or the boxes for crops."""
         split, order = self.split, None
@@ -91,10 +101,10 @@ class TrainingBatches:
             epoch, batch = divmod(step, self.per_epoch)
             epoch += self.first_epoch
             if order is None or not batch:
-                order = np.random.default_rng([self.seed, 1, epoch]).permutation(len(split))
+                order = self._order(epoch)
             chosen = order.take(batch * self.size + np.arange(self.size), mode="wrap")[share]
             flips = ((flipped_first[chosen] + epoch) % 2 == 1) & self.augmentation.flip
-            head = split.rows[chosen], split.labels[chosen], flips
+            head = split.rows[chosen], split.truth[chosen], flips
             rng = np.random.default_rng([self.seed, 2, epoch, batch])
             if self.augmentation.random_crop:
                 assert split.descriptions is not None, "Crops need `decoding.decoded` pictures."
@@ -103,22 +113,6 @@ class TrainingBatches:
                 yield *head, described, crops.boxes(described[:, :2], noise)
             else:
                 yield *head, rng.random((self.size, 2), np.float32)[share]
-
-
-def evaluation_batches(
-    split: Split, view: View, size: int, share: slice = slice(None)
-) -> tf.data.Dataset:
-    """A split's views in order. The last batch is padded, and the caller drops the padding."""
-    positions = np.arange(math.ceil(len(split) / size) * size).reshape(-1, size)[:, share]
-    positions %= len(split)
-    plan = tf.data.Dataset.from_tensor_slices((split.rows[positions], split.labels[positions]))
-    return bounded(_views(plan, split.reader, view, positions.shape[1]))
-
-
-def views_of(split: Split, view: View, positions: np.ndarray) -> np.ndarray:
-    """The views of a few of a split's pictures, in this order."""
-    few = Split(split.reader, split.rows[positions], split.labels[positions])
-    return next(iter(evaluation_batches(few, view, len(few))))[0].numpy()
 
 
 def channel_moments(split: Split, view: View, random_crop: bool) -> tuple[list[float], list[float]]:
@@ -134,29 +128,3 @@ def channel_moments(split: Split, view: View, random_crop: bool) -> tuple[list[f
     std = np.sqrt(np.maximum(square - mean**2, 1e-4))
     # Rounded, so that they do not depend on how a processor adds.
     return mean.round(4).tolist(), std.round(4).tolist()
-
-
-def _items(plan: tf.data.Dataset, reader: Reader) -> tf.data.Dataset:
-    return plan.map(lambda rows, *rest: (reader.items(rows), *rest), BATCHES_AT_ONCE)
-
-
-def _views(plan: tf.data.Dataset, reader: Reader, view: View, count: int) -> tf.data.Dataset:
-    items = _items(plan, reader)
-    if reader.viewed or view.keeps(reader.shape or ()):
-        return items
-
-    def frame(item: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-        return view.framed(reader.picture(item, view.scale)[None])[0], *rest
-
-    return items.unbatch().map(frame, PICTURES_AT_ONCE).batch(count, drop_remainder=True)
-
-
-def bounded(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Prefetch, without tf.data's tuner.
-
-    Its buffers may take half the machine's memory, and closing an iterator can wait many seconds
-    for its thread to wake.
-    """
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.prefetch(2).with_options(options)

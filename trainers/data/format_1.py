@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from trainers.data import folder, holdout, npz, sources
+from export.data import folder, npz, paths
+from export.data.readers import Arrays, Files
+from export.data.splits import Data, Split
+from trainers.data import holdout
 from trainers.data.options import DataSpec
-from trainers.data.readers import Arrays, Files
-from trainers.data.splits import Data, Split, digest
 from zoo import InputError
+from zoo.digests import digest
 from zoo.pictures.listing import own_output
 
 _SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
@@ -64,7 +66,7 @@ def _held_out(split: Split, count: int, seed: int) -> tuple[Split, Split]:
 
 
 def _read(spec: DataSpec, before: float) -> Data:
-    path = sources.SAMPLE if spec.dataset == "sample" else Path(spec.dataset).absolute()
+    path = paths.SAMPLE if spec.dataset == "sample" else Path(spec.dataset).absolute()
     if path.is_dir():
         return _Listing(before).read(path, spec.needs_labels)
     if path.is_file():

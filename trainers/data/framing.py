@@ -1,12 +1,13 @@
 """The size and shape at which a new stack sees its pictures."""
 
+import dataclasses
 import math
 
 import numpy as np
 
 from export.cli import console
+from export.data.survey import Survey
 from trainers.data.options import Framing
-from trainers.data.survey import Survey
 from zoo.pictures.view import View
 
 _LARGEST_KEPT_SIDE, _DEFAULT_SIDE = 96, 64
@@ -35,7 +36,8 @@ def view_for(framing: Framing, survey: Survey, base: View | None, random_crop: b
     crop_fraction = framing.crop_fraction or (base.crop_fraction if base else 1.0)
     channels = base.channels if base else framing.channels or survey.channels
     scale = survey.scale(base.scale if base else None)
-    return View(height, width, channels, crop_fraction, stretch, scale)
+    view = View(height, width, channels, crop_fraction, stretch, scale)
+    return dataclasses.replace(view, interpolation=base.interpolation) if base else view
 
 
 def _default_size(sizes: np.ndarray) -> tuple[int, int]:

@@ -3,13 +3,15 @@
 import dataclasses
 from typing import Literal
 
+from export.data.choices import ManifestSpec
+
 
 @dataclasses.dataclass(frozen=True)
-class DataSpec:
+class DataSpec(ManifestSpec):
     """Which pictures to read, and how to divide them.
 
     Attributes:
-        dataset: `sample`, a TFDS name, a folder of pictures or an `.npz` file.
+        dataset: `sample`, a TFDS name, a folder of pictures, a CSV manifest or an `.npz` file.
         data_dir: Where TFDS keeps its data sets.
         manual_dir: Where TFDS finds the files that the user has downloaded.
         classes: The names of the classes to use; by default all.
@@ -56,8 +58,10 @@ class Augmentation:
         shift: The most pixels by which a picture is shifted, onto black.
         flip: Whether each picture is mirrored in every other epoch.
         random_crop: Whether to take random resized crops, in place of shifts.
+        balance: Whether the pictures of small classes are drawn more often than the others.
     """
 
     shift: int = 0
     flip: bool = False
     random_crop: bool = False
+    balance: bool = False

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from export.cli import console
-from trainers.data import decoding, format_1, holdout
+from export.data import decoding
+from export.data.splits import Data
+from export.data.survey import Survey
+from trainers.data import format_1, holdout
 from trainers.data.options import DataSpec, Framing
-from trainers.data.splits import Data
-from trainers.data.survey import Survey
 from zoo.pictures.scale import FULL_16_BITS
 from zoo.pictures.view import View
 

@@ -1,27 +1,18 @@
 """What `--dataset` names."""
 
-import difflib
 import math
 import re
 from pathlib import Path
 
 import numpy as np
 
-from trainers.data import decoding, holdout
-from trainers.data.folder import read_folder
-from trainers.data.npz import read_npz
+from export.data import decoding
+from export.data.paths import is_path, read_local, suggestion
+from export.data.splits import Data
+from export.data.survey import Survey
+from trainers.data import holdout
 from trainers.data.options import DataSpec
-from trainers.data.splits import Data
-from trainers.data.survey import Survey
 from zoo import InputError
-from zoo.pictures.listing import Walk
-
-SAMPLE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
-
-
-def is_path(dataset: str) -> bool:
-    """Whether a value of `--dataset` is a file or folder, and not the name of a data set."""
-    return dataset not in ("sample", "") and Path(dataset).exists()
 
 
 def default_folder(purpose: str, dataset: str) -> Path:
@@ -43,7 +34,7 @@ def open_source(spec: DataSpec, most_trained: int | None = None) -> Data:
     a split to test on, as `most_trained` training pictures can.
     """
     data = _read(spec).only(spec.classes)
-    if spec.needs_labels and len(np.unique(data.train.labels)) < 2:
+    if spec.needs_labels and len(np.unique(data.train.truth, axis=0)) < 2:
         raise InputError(f"{spec.dataset} has a single class. Training needs two or more.")
     if not data.train.reader.encoded:
         return data
@@ -59,18 +50,9 @@ def open_source(spec: DataSpec, most_trained: int | None = None) -> Data:
 
 def _read(spec: DataSpec) -> Data:
     name, path = spec.dataset, Path(spec.dataset)
-    if name == "sample":
-        if path.is_dir() and next(Walk().find(path), None):
-            raise InputError(
-                "--dataset=sample is the bundled data set, but there is a folder of that name "
-                f"here too. Give --dataset=./sample for the folder, or --dataset={SAMPLE}."
-            )
-        return read_npz(SAMPLE, spec.needs_labels)
-    if is_path(name):
-        path = path.absolute()
-        if path.is_dir():
-            return read_folder(path, spec.needs_labels, classes_named=bool(spec.classes))
-        return read_npz(path, spec.needs_labels)
+    options = {"needs_labels": spec.needs_labels, "classes_named": bool(spec.classes)}
+    if found := read_local(name, spec, **options):
+        return found
     # A TFDS name may have a slash and a version, as in emnist/letters:3.1.0.
     if not re.fullmatch(r"\w+(/[\w.=-]+)?(:[\d.*]+)?", name) or Path(path.parts[0]).exists():
         raise InputError(f"--dataset={name} does not exist. {suggestion(path)}")
@@ -78,10 +60,3 @@ def _read(spec: DataSpec) -> Data:
     from trainers.data.tfds import read_tfds
 
     return read_tfds(spec, suggestion(path))
-
-
-def suggestion(path: Path) -> str:
-    """A sentence that names the neighbour of a missing path that was most likely meant."""
-    neighbours = [each.name for each in path.parent.glob("*")]
-    close = difflib.get_close_matches(path.name, neighbours, 1, cutoff=0.75)
-    return f"Did you mean {path.parent / close[0]}?" if close else "Check the path."

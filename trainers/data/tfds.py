@@ -12,12 +12,13 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from export.cli import console
-from trainers.data import roles
-from trainers.data.memo import remembered
+from export.data import roles
+from export.data.memo import remembered
+from export.data.readers import Records
+from export.data.splits import Data, Split
 from trainers.data.options import DataSpec
-from trainers.data.readers import Records
-from trainers.data.splits import Data, Split, digest
 from zoo import InputError
+from zoo.digests import digest
 from zoo.phrases import some
 from zoo.types import Tensor
 

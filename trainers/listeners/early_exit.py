@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from trainers.listeners.scoring import Scoring, probabilities_of
+from trainers.listeners.scoring import Scoring
 from trainers.loop.listener import Listener, Row, RunState
 from zoo import early_exit
+from zoo.tasks import Choice
 
 
 class EarlyExit(Listener):
     """Fits the thresholds on the validation split, and adds "early_exit" to the run's metrics.
 
     Args:
-        scoring: An earlier listener, which has the heads' answers to the test split.
+        scoring: An earlier listener, which has the heads' answers.
         tolerance: The accuracy that answering early may lose.
     """
 
@@ -24,17 +25,19 @@ class EarlyExit(Listener):
 
     def growth_ended(self, state: RunState) -> None:
         """Fit and score the thresholds, if the stack has several heads and ends in one."""
-        heads, validation = state.stack.headed_layers, state.setup.data.validation
+        heads, answers = state.stack.headed_layers, self._scoring.answers
         state.metrics.pop("early_exit", None)
-        if len(heads) < 2 or heads[-1] < state.stack.depth or not validation:
+        if len(heads) < 2 or heads[-1] < state.stack.depth:
             return
-        unseen, labels = probabilities_of(state, heads, validation), validation.labels
-        thresholds = early_exit.fit_thresholds(state.stack, unseen, labels, self.tolerance)
+        unseen = isinstance(state.stack.task, Choice) and answers.to_validation(state, heads)
+        if not unseen:
+            return
+        thresholds = early_exit.fit_thresholds(state.stack, *unseen, self.tolerance)
         if thresholds != state.stack.exit_thresholds:
             state.save_stack(state.stack.with_exits(thresholds))
-        predictions = self._scoring.predictions or unseen
-        answers, exits, arithmetic = early_exit.outcome(state.stack, predictions)
-        state.metrics["early_exit"] = self._scoring.scores(answers) | {
+        predictions = (answers.to_test(state, heads) or unseen).outputs
+        outputs, exits, arithmetic = early_exit.outcome(state.stack, predictions)
+        state.metrics["early_exit"] = self._scoring.scores(outputs) | {
             "arithmetic": arithmetic,
             "exits": [
                 {"layer": n, "threshold": thresholds.get(n), "share": float(np.mean(exits == n))}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trainers.data.batches import evaluation_batches
-from trainers.data.splits import Split
+from export.data.splits import Split
+from export.data.views import evaluation_batches
 from trainers.loop.machine import Machine
 from zoo import Stack
 from zoo.types import Tensor
@@ -36,7 +36,7 @@ class Predictor:
         self._heads = heads
         self._count = len(split)
 
-    def probabilities(self) -> dict[int, np.ndarray]:
-        """Return each head's probabilities (N, classes), by its layer."""
+    def answers(self) -> dict[int, np.ndarray]:
+        """Return each head's answers (N, K), by its layer."""
         padded = np.concatenate([self._predict(batch).numpy() for batch in self._batches])
         return {layer: padded[: self._count, n] for n, layer in enumerate(self._heads)}

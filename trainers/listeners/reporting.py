@@ -1,7 +1,7 @@
 """What a run tells its user: lines on the console, and `report.html`."""
 
 from export.cli import console
-from trainers.listeners.scoring import Scoring
+from trainers.listeners.answers import Answers
 from trainers.loop.listener import Listener, Row, RunState
 from trainers.report import summary
 from trainers.report.page import Heading, write_report
@@ -21,7 +21,11 @@ class Summary(Listener):
             console.say(f"Pixel values run from {view.scale}. The stack keeps this scale.")
         counts = ", ".join(f"{count:,} {name}" for name, count in state.metrics["examples"].items())
         shape = " x ".join(map(str, view.shape))
-        labels = f"{len(setup.data.class_names)} classes" if self.uses_labels else "no labels used"
+        labels = (
+            setup.data.task.describe(setup.data.class_names)
+            if self.uses_labels
+            else "no labels used"
+        )
         console.say(f"{counts} pictures; {shape}; {labels}; {setup.machine.summary}")
 
     def layers_recorded(self, state: RunState, rows: list[Row]) -> None:
@@ -32,24 +36,25 @@ class Summary(Listener):
     def run_finished(self, state: RunState) -> None:
         """Print the closing table."""
         summary.show(state.metrics, state.method.columns, len(state.stack.class_names))
+        for note in summary.notes(state.stack):
+            console.say(note)
 
 
 class Reporting(Listener):
     """Writes the method's pictures and `report.html`.
 
     Args:
-        scoring: An earlier listener, which has the last head's answers to the test split.
+        answers: Has the last head's answers to the test split.
         heading: What the report says about the run as a whole.
     """
 
-    def __init__(self, scoring: Scoring, heading: Heading) -> None:
-        self._scoring, self.heading = scoring, heading
+    def __init__(self, answers: Answers, heading: Heading) -> None:
+        self._answers, self.heading = answers, heading
 
     def run_finished(self, state: RunState) -> None:
         """Write the report, and say where the results are."""
         run = state.setup.run
         if run.writer:
             pictures = state.method.illustrate(state.stack, state.setup.data, run.path)
-            probabilities = self._scoring.predictions.get(state.stack.depth)
-            write_report(state, self.heading, probabilities, pictures)
+            write_report(state, self.heading, self._answers.test.get(state.stack.depth), pictures)
         console.say(f"Report: {run.path / 'report.html'}\nSavedModels: {run.export}")

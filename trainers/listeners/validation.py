@@ -3,7 +3,8 @@
 from export.cli import console
 from trainers.listeners.predictor import Predictor
 from trainers.loop.listener import Listener, Row, RunState, Training
-from zoo.scoring import accuracy
+from trainers.report.summary import VALIDATION_SCORES
+from zoo.assessment import assess
 
 
 class Validation(Listener):
@@ -28,19 +29,21 @@ class Validation(Listener):
             return
         scores = state.method.scores(training.stack, data.validation, data.train)
         points[training.stack.depth] |= {f"validation_{name}": x for name, x in scores.items()}
-        predictions = self._predictor.probabilities() if self._predictor else {}
-        for layer, probabilities in predictions.items():
-            points[layer]["validation_accuracy"] = accuracy(probabilities, data.validation.labels)
+        predictions = self._predictor.answers() if self._predictor else {}
+        for layer, outputs in predictions.items():
+            found = assess(data.task, outputs, data.validation.truth, data.class_names).headline()
+            points[layer] |= {f"validation_{name}": score for name, score in found.items()}
 
     def training_ended(self, state: RunState, training: Training, results: dict[int, Row]) -> None:
         """Let go of the working copy."""
         self._predictor = None
 
     def layers_saved(self, state: RunState, rows: list[Row]) -> None:
-        """Give each row its last epoch's accuracy, or None."""
+        """Give each row its last epoch's score. Its accuracy may be None."""
         for row in rows:
             last = row["curve"][-1] if row["curve"] else {}
-            row["validation_accuracy"] = last.get("validation_accuracy")
+            row.setdefault("validation_accuracy", None)
+            row |= {key: last[key] for key in VALIDATION_SCORES if key in last}
 
 
 class Patience(Listener):
@@ -51,10 +54,13 @@ class Patience(Listener):
 
     def should_stop(self, state: RunState) -> bool:
         """Return whether the best layer lies that far down, and if so say which it is."""
-        scored = [row for row in state.metrics["layers"] if row["validation_accuracy"] is not None]
+        rows = state.metrics["layers"]
+        scored = {
+            r["layer"]: r[key] for r in rows for key in VALIDATION_SCORES if r.get(key) is not None
+        }
         if not scored:
             return False
-        best = max(scored, key=lambda row: row["validation_accuracy"])["layer"]
+        best = max(scored, key=scored.__getitem__)
         if state.stack.depth - best < self.layers:
             return False
         console.say(f"Validation accuracy has not risen since layer {best}, so no more are added.")

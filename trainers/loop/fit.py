@@ -89,6 +89,7 @@ class Fit:
         longest = steps(options.most_epochs(position))
         loss_scaling = self.setup.machine.precision == "float16"
         plan = Plan(longest, per_epoch, options.batch_size, loss_scaling, position.start)
+        plan = dataclasses.replace(plan, task=self.state.stack.task)
         if not position.own_paces:
             return dataclasses.replace(plan, shared_rate=position.start)
         return dataclasses.replace(plan, layer_steps=tuple(map(steps, options.epochs)))

@@ -27,6 +27,12 @@ def grow(setup: Setup, method: Method, listeners: Sequence[Listener] = ()) -> St
     if state.stack.trained_on is None:  # Format 1 kept no such record.
         state.stack.trained_on = setup.trained_on
         state.save_stack(state.stack)
+    return finish(state, listeners)
+
+
+def finish(state: RunState, listeners: Sequence[Listener]) -> Stack:
+    """Tell the listeners that no more layers will be added, and return the final stack."""
+    setup = state.setup
     for listener in listeners:
         listener.growth_ended(state)
     setup.run.write_metrics()
@@ -53,32 +59,37 @@ def _unfinished(state: RunState) -> Position | None:
 
 def _add_layers(state: RunState, position: Position, listeners: Sequence[Listener]) -> None:
     """Train the next layers, save them and record them."""
-    method, run, recorded = state.method, state.setup.run, state.metrics["layers"]
+    method, recorded = state.method, state.metrics["layers"]
     stack, sizes = method.extend(state.stack, range(position.start, position.stop))
     results = Fit(state, stack, sizes, position, listeners).run()
     stack = method.finished(stack, results[stack.depth])
     stack.trained_on = state.setup.trained_on
     state.save_stack(stack)
     new = range(len(recorded) + 1, stack.depth + 1)
-    rows = [_row(state, layer, position) | results.get(layer, {}) for layer in new]
+    record(state, [row_of(state, n, position) | results.get(n, {}) for n in new], listeners)
+
+
+def record(state: RunState, rows: list[Row], listeners: Sequence[Listener]) -> None:
+    """Have the listeners complete the rows of the saved stack's new layers, and record those."""
+    run = state.setup.run
     for listener in listeners:
         listener.layers_saved(state, rows)
-    recorded += rows
+    state.metrics["layers"] += rows
     run.write_metrics()
     run.drop_checkpoint()
     for listener in listeners:
         listener.layers_recorded(state, rows)
 
 
-def _row(state: RunState, layer: int, position: Position) -> Row:
-    """Return what can be said of any layer, whatever its objective."""
-    base = layer <= state.setup.base_stack.depth
+def row_of(state: RunState, layer: int, position: Position | None = None) -> Row:
+    """Return what can be said of any layer, whatever its objective. A base's has no `position`."""
+    own = position if layer > state.setup.base_stack.depth else None
     alone = state.stack.up_to(layer, heads=[layer])
     return {
         "layer": layer,
-        "base": base,
-        "seconds": 0 if base else position.seconds / (position.stop - position.start),
-        "epochs": 0 if base else state.setup.options.most_epochs(position),
+        "base": not own,
+        "seconds": own.seconds / (own.stop - own.start) if own else 0,
+        "epochs": state.setup.options.most_epochs(own) if own else 0,
         "parameters": alone.count_params(),
         "flops": 2 * int(np.sum(costs.by_layer(alone))),
         "map_shape": list(state.stack.map_shape(layer)[1:]),

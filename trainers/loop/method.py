@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 
-from trainers.data.splits import Data, Split
+from export.data.splits import Data, Split
 from trainers.loop.plan import Plan
 from trainers.loop.stage import Stage
 from zoo import Stack

@@ -5,6 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from trainers.per_layer import at_layer
+from zoo.tasks import Classes, Task
 from zoo.types import Tensor
 
 
@@ -20,6 +21,7 @@ class Plan:
         layer: The first layer that this plan is for.
         layer_steps: Each layer's own number of steps; by default all have `steps`.
         shared_rate: The layer whose learning rate all take; by default each takes its own.
+        task: What the heads predict, which decides their loss and the form of a batch's labels.
     """
 
     steps: int
@@ -29,6 +31,7 @@ class Plan:
     layer: int = 0
     layer_steps: tuple[int, ...] = ()
     shared_rate: int | None = None
+    task: Task = Classes()
 
     @property
     def own_steps(self) -> int:

@@ -48,6 +48,7 @@ class RunDirectory:
         self.writer = writer
         self.checkpoint = path / "checkpoints" / "latest.npz"
         self.export = path / "export"
+        self.feature_cache = path / "feature_cache"
         self.metrics: dict[str, Any] = {"layers": []}
         self.origin: dict[str, Any] = {}
 

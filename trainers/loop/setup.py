@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from export.data.splits import Data
+from export.data.survey import Survey
 from trainers.data import holdout, preparing, sources
 from trainers.data.batches import channel_moments
 from trainers.data.framing import view_for
 from trainers.data.options import Augmentation, DataSpec, Framing
 from trainers.data.preparing import Prepared
-from trainers.data.splits import Data, digest
-from trainers.data.survey import Survey
 from trainers.loop import preflight
 from trainers.loop.checkpoint import Position
 from trainers.loop.machine import Machine, check_batch
@@ -21,6 +21,7 @@ from trainers.loop.method import Method
 from trainers.loop.run_directory import RunDirectory
 from trainers.per_layer import at_layer
 from zoo import Stack
+from zoo.digests import digest
 from zoo.layers import Preprocessing
 
 
@@ -141,7 +142,11 @@ def set_up(
         moments = channel_moments(data.train, view, options.augmentation.random_crop)
         preprocessing = method.preprocessing(view, *moments)
     blocks = list(base.blocks) if base else []
-    base_stack = Stack(preprocessing, blocks, [None] * len(blocks), data.class_names, feature_grid)
+    base_stack = Stack(
+        *(preprocessing, blocks, [None] * len(blocks), data.class_names, feature_grid),
+        task=data.task,
+        origin=base.origin if base else None,
+    )
     run.metrics["examples"] = {name: len(split) for name, split in data.splits().items()}
     run.metrics["skipped_pictures"] = data.skipped
     return Setup(machine, run, data, options, base_stack, trained_on)

@@ -44,7 +44,7 @@ class WorkingCopy:
                 own_plan = plan.above(len(blocks) - self._frozen)
                 self.stages.append(method.stage(own, heads[top - 1], own_plan))
             blocks += own
-        self.stack = Stack(preprocessing, blocks, heads)
+        self.stack = Stack(preprocessing, blocks, heads, task=stack.task)
 
     def _place(self) -> list[str]:
         devices, loads = self._machine.layer_devices, np.add(*costs.by_layer(self._original))

@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 import zoo
-from trainers.data.batches import views_of
-from trainers.data.splits import Data, Split
+from export.data.splits import Data, Split
+from export.data.views import views_of
 from trainers.drawing import masks, tiles
 from trainers.loop.method import Column, Curve, Method
 from trainers.loop.plan import Plan

@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from trainers.data.splits import Data
+from export.data.splits import Data
 from trainers.drawing import tiles
 from trainers.loop.method import Column, Curve, Method
 from trainers.loop.plan import Plan

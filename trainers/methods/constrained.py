@@ -12,7 +12,7 @@ from trainers.loop.method import Method
 from trainers.loop.plan import Plan
 from trainers.loop.stage import Stage
 from trainers.methods.optimization import Optimization
-from trainers.methods.supervised import Loss, SupervisedStage
+from trainers.methods.supervised import SupervisedStage
 from zoo import Stack
 from zoo.layers import AuxiliaryHead, DenseBlock, GreedyBlock, ResidualUnit
 
@@ -89,14 +89,16 @@ class Constrained(Method):
 
     Args:
         network: What to train.
-        loss: What its head minimises.
+        label_smoothing: The probability that its head's loss spreads over all classes.
         optimization: How its weights are updated, and within what bounds.
         seed: Decides the initial weights.
     """
 
-    def __init__(self, network: Network, loss: Loss, optimization: Optimization, seed: int) -> None:
-        self.network, self.loss, self.optimization, self.seed = network, loss, optimization, seed
-        self.depth = network.depth
+    def __init__(
+        self, network: Network, label_smoothing: float, optimization: Optimization, seed: int
+    ) -> None:
+        self.network, self.optimization, self.seed = network, optimization, seed
+        self.label_smoothing, self.depth = label_smoothing, network.depth
 
     def next_stop(self, done: int) -> int:
         """Stop only at the top."""
@@ -109,14 +111,14 @@ class Constrained(Method):
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         """Return a stage in which one optimizer trains everything."""
         group = self.optimization.group(blocks, head, plan)
-        return SupervisedStage(blocks, head, self.loss, [group], plan)
+        return SupervisedStage(blocks, head, plan.task.loss(self.label_smoothing), [group], plan)
 
 
 def _with_head(stack: Stack, blocks: Sequence[keras.Layer], rng: np.random.Generator) -> Stack:
     classes, name = len(stack.class_names), f"head_{len(blocks)}"
     head = AuxiliaryHead(classes, grid=1, dense_initializers=[_start(rng, 1)], name=name)
     heads = [*[None] * (len(blocks) - 1), head]
-    return Stack(stack.preprocessing, blocks, heads, stack.class_names, stack.feature_grid)
+    return stack.replaced(blocks=blocks, heads=heads)
 
 
 def _start(rng: np.random.Generator, gain: float) -> Any:

@@ -12,7 +12,7 @@ from trainers.loop.plan import Plan
 from trainers.loop.stage import Stage
 from trainers.methods.optimization import Optimization
 from trainers.methods.pruning import Pruning, PruningStage
-from trainers.methods.supervised import Loss, SupervisedStage
+from trainers.methods.supervised import SupervisedStage
 from trainers.per_layer import at_layer
 from zoo import Stack
 from zoo.architecture import Architecture
@@ -29,7 +29,7 @@ class Greedy(Method):
     Attributes:
         architecture: The blocks and heads. A layer whose head is `none` trains with the next.
         depth: How many of its layers to train.
-        loss: What each head minimises.
+        label_smoothing: The probability that each head's loss spreads over all classes.
         optimization: How the blocks are trained, and by default the heads.
         head_optimization: How the heads are trained, if in another way.
         schedule: Whether the layers train one after another, all at once with no gradient
@@ -39,7 +39,7 @@ class Greedy(Method):
 
     architecture: Architecture
     depth: int
-    loss: Loss
+    label_smoothing: float
     optimization: Optimization
     head_optimization: Optimization | None = None
     schedule: Literal["sequential", "decoupled", "end_to_end"] = "sequential"
@@ -66,9 +66,10 @@ class Greedy(Method):
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         """Return a supervised stage, which prunes its block if it has to."""
         groups = self.optimization.groups(blocks, head, plan, self.head_optimization)
+        loss = plan.task.loss(self.label_smoothing)
         if at_layer(self.pruning.fractions, plan.layer):
-            return PruningStage(blocks, head, self.loss, groups, plan, self.pruning)
-        return SupervisedStage(blocks, head, self.loss, groups, plan)
+            return PruningStage(blocks, head, loss, groups, plan, self.pruning)
+        return SupervisedStage(blocks, head, loss, groups, plan)
 
     def stale_in_format_1(self, stages: Sequence[Stage], layers: range) -> set[str]:
         """Name the upper stages' bounds, where format 1 wrongly gave them the first stage's."""

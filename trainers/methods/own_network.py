@@ -12,14 +12,14 @@ from trainers.loop.method import Method
 from trainers.loop.plan import Plan
 from trainers.loop.stage import Stage
 from trainers.methods.optimization import Optimization
-from trainers.methods.supervised import Loss, SupervisedStage
-from trainers.own_network import pixels
+from trainers.methods.supervised import SupervisedStage
 from trainers.own_network.division import Division
-from trainers.own_network.loading import Network
 from zoo import Stack
 from zoo.layers import Preprocessing
 from zoo.local.fusing import with_fused_norms
 from zoo.pictures.view import View
+from zoo.pretrained import pixels
+from zoo.pretrained.keras_file import Network
 
 # Batch norm's running statistics follow the last ten or so batches, and by the end of even the
 # shortest run they keep no more than this share of their first values.
@@ -33,7 +33,7 @@ class OwnNetwork(Method):
     Attributes:
         network: The classifier.
         depth: The number of parts.
-        loss: What each head minimises.
+        label_smoothing: The probability that each head's loss spreads over all classes.
         optimization: How the network's own weights are trained.
         head_optimization: How the heads that are added to it are trained.
         schedule: Whether the parts train one after another, all at once with no gradient between
@@ -46,7 +46,7 @@ class OwnNetwork(Method):
 
     network: Network
     depth: int
-    loss: Loss
+    label_smoothing: float
     optimization: Optimization
     head_optimization: Optimization
     schedule: Literal["sequential", "decoupled", "end_to_end"] = "decoupled"
@@ -92,7 +92,8 @@ class OwnNetwork(Method):
         for_head = None if is_own else self.head_optimization
         groups = self.optimization.groups(blocks, head, plan, for_head)
         head = with_fused_norms(head) if isinstance(head, keras.Model) else head
-        return PartStage(list(map(with_fused_norms, blocks)), head, self.loss, groups, plan)
+        loss = plan.task.loss(self.label_smoothing)
+        return PartStage(list(map(with_fused_norms, blocks)), head, loss, groups, plan)
 
 
 class PartStage(SupervisedStage):

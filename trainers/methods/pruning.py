@@ -11,8 +11,9 @@ import tensorflow as tf
 from trainers.loop.plan import Plan
 from trainers.loop.stage import Sums
 from trainers.loop.weight_group import WeightGroup
-from trainers.methods.supervised import Loss, SupervisedStage
+from trainers.methods.supervised import SupervisedStage
 from trainers.per_layer import at_layer
+from zoo.tasks import Loss
 from zoo.types import Tensor
 
 

@@ -10,28 +10,14 @@ from trainers.loop.plan import Plan
 from trainers.loop.stage import LossStage, Stage, Sums
 from trainers.loop.weight_group import WeightGroup
 from zoo import Stack
+from zoo.tasks import Choice, Loss
 from zoo.types import Tensor
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""From integer labels (B,) and float32 logits (B, classes) to each example's loss (B,)."""
-
-
-def cross_entropy(label_smoothing: float = 0.0) -> Loss:
-    """Return the cross-entropy, with this much of the probability spread over all classes."""
-
-    def loss(labels: Tensor, logits: Tensor) -> Tensor:
-        classes = logits.shape[-1]
-        floor = label_smoothing / classes
-        targets = tf.one_hot(labels, classes, 1 - label_smoothing + floor, floor)
-        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
-
-    return loss
 
 
 class SupervisedStage(LossStage):
     """Blocks and a head that learn from a loss on the head's logits.
 
-    Its metrics are "loss" and "accuracy".
+    Its metrics are "loss" and, unless the head predicts quantities, "accuracy".
     """
 
     def __init__(
@@ -51,9 +37,11 @@ class SupervisedStage(LossStage):
         for block in self.blocks:
             maps = block(maps, training=True)
         logits = tf.cast(self.head(maps, training=True), tf.float32)
-        losses = self.loss(labels, logits)
-        right = tf.cast(tf.argmax(logits, -1, tf.int32) == labels, tf.float32)
-        return maps, {"loss": tf.reduce_sum(losses), "accuracy": tf.reduce_sum(right)}
+        sums, task = {"loss": tf.reduce_sum(self.loss(labels, logits))}, self.plan.task
+        if isinstance(task, Choice):
+            right = task.right(labels, task.outputs(logits))
+            sums["accuracy"] = tf.reduce_sum(tf.cast(right, tf.float32))
+        return maps, sums
 
 
 class Supervised(Method):
@@ -65,7 +53,7 @@ class Supervised(Method):
         head: Makes a new head that ends in logits, given the number of classes.
         optimizer: Makes a new Keras optimizer for a block and its head, given their `Plan`.
         loss: A Keras loss that takes integer labels and logits, or a function that gives each
-            example's loss. By default it is the cross-entropy.
+            example's loss. By default it is the one that suits the data's task.
     """
 
     def __init__(
@@ -78,7 +66,7 @@ class Supervised(Method):
     ) -> None:
         self.depth, self.block, self.head, self.optimizer = depth, block, head, optimizer
         # A Keras loss averages over the batch, and its `call` does not.
-        self.loss: Loss = getattr(loss, "call", None) or loss or cross_entropy()
+        self.loss: Loss | None = getattr(loss, "call", None) or loss
 
     def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
         """Add a block with a head for each of these layers, each a stage of its own."""
@@ -89,4 +77,4 @@ class Supervised(Method):
     def stage(self, blocks: Sequence[keras.Layer], head: keras.Layer | None, plan: Plan) -> Stage:
         """Return a stage in which one optimizer trains the blocks and the head."""
         group = WeightGroup([*blocks, head], self.optimizer(plan), plan)
-        return SupervisedStage(blocks, head, self.loss, [group], plan)
+        return SupervisedStage(blocks, head, self.loss or plan.task.loss(), [group], plan)

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import keras
 
-from trainers.own_network.loading import Network
+from trainers.own_network import scaling
 from trainers.own_network.logits import logits_model
-from trainers.own_network.pixels import taking_levels
 from zoo import InputError, Stack
 from zoo.graphs.cutting import Cutting, alone
 from zoo.graphs.placing import has_kernel
@@ -16,6 +15,8 @@ from zoo.layers import clone
 from zoo.local import DefaultHead
 from zoo.local.cuts import cuts_of
 from zoo.local.endings import Ending
+from zoo.pretrained.keras_file import Network
+from zoo.pretrained.pixels import taking_levels
 
 
 class Division:
@@ -33,6 +34,7 @@ class Division:
     Attributes:
         places: Where the cuts are, as `zoo.graphs.cutting.Cutting` counts them.
         classes: The number of the network's outputs.
+        task: What its last activation is meant for, if it has one.
 
     Raises:
         InputError: If the network cannot take that size, or cannot have that many parts.
@@ -46,7 +48,8 @@ class Division:
         places: Sequence[int] | None = None,
     ) -> None:
         self._network, self._parts = network, parts
-        model, self._copy = logits_model(network, size)
+        model, self._copy, self.task = logits_model(network, size)
+        self._logits = model
         try:
             cutting = Cutting(model, parts, places=places)
         except InputError:
@@ -83,8 +86,12 @@ class Division:
         layers: list[keras.Layer] = [*stack.blocks, stack.heads[-1]]
         for piece, layer in zip(self._pieces, layers, strict=False):
             piece.set_weights(layer.get_weights())
+        affine = scaling.affine_of(stack)
+        is_plain = (affine[0] == 1).all() and not affine[1].any()
+        settled = is_plain or scaling.folded_into(self._logits, affine)
         self._network.model.set_weights(self._copy.get_weights())
-        return taking_levels(self._network.model, stack.preprocessing)
+        model = taking_levels(self._network.model, stack.preprocessing)
+        return model if settled else scaling.followed_by(model, affine, self.task)
 
     def _refuse_shared_weights(self) -> None:
         """Each block is a copy, so a weight in two of them would come to have two values."""

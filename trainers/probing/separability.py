@@ -16,11 +16,12 @@ from matplotlib.figure import Figure
 
 import zoo
 from export.cli import console
+from export.cli.shared import ManifestSettings
+from export.data.readers import Reader
+from export.data.splits import Data, Split
+from export.data.survey import Survey
+from export.data.views import evaluation_batches
 from trainers.data import preparing, sources
-from trainers.data.batches import evaluation_batches
-from trainers.data.readers import Reader
-from trainers.data.splits import Data, Split
-from trainers.data.survey import Survey
 from trainers.probing.classifiers import PROBES, Examples, scaled
 from trainers.report import charts, summary
 from trainers.settings import ProbeSettings
@@ -65,7 +66,14 @@ def _with_dataset(settings: ProbeSettings) -> ProbeSettings:
         return settings
     if not (stored := provenance.stored_settings(settings.model)):
         raise InputError(f"Which pictures should {settings.model} be probed on? Give --dataset.")
-    names = ("dataset", "data_dir", "manual_dir", "classes", "max_examples")
+    names = (
+        "dataset",
+        "data_dir",
+        "manual_dir",
+        "classes",
+        "max_examples",
+        *ManifestSettings.flags(),
+    )
     own = {name: getattr(settings, name) or getattr(stored, name) for name in names}
     console.say(f"Probing on the run's own data, {stored.dataset}.")
     return dataclasses.replace(settings, **own)
@@ -76,6 +84,11 @@ def _unseen_data(stack: Stack, settings: ProbeSettings) -> Data:
     view, most = stack.preprocessing.view, max(settings.labels) * settings.draws
     spec, folder = settings.data_spec(), Path(tempfile.gettempdir())
     source = sources.open_source(spec, most)
+    if source.train.targets is not None:
+        raise InputError(
+            f"Probes need one class a picture, and {spec.dataset} has {source.task.noun}. "
+            "Name another --target."
+        )
     seen = provenance.trained_on(settings.model, stack, spec, source)
     view = dataclasses.replace(view, scale=Survey(source.train).scale(view.scale))
     data = preparing.by_content(source, spec, view, seen, folder, trained_model="model").data

@@ -17,6 +17,7 @@ _USUAL = (
         dashed="validation_accuracy",
         percent=True,
     ),
+    Curve("validation_r2", "R² on validation pictures", "R²"),
 )
 _CONSTRAINTS = (
     Curve("bound_usage", "The fullest bound's use", "Bound usage", percent=True),
@@ -24,15 +25,16 @@ _CONSTRAINTS = (
 )
 
 
-def by_layer(rows: Rows) -> Chart | None:
-    """Return the chart of accuracy by layer, if several layers have one."""
-    keys = {"test": "accuracy", "validation": "validation_accuracy"}
-    lines = {name: points for name, key in keys.items() if (points := _points(rows, "layer", key))}
-    return (
-        Chart("Layer", "Accuracy", lines, percent=True)
-        if any(p[1:] for p in lines.values())
-        else None
-    )
+def by_layer(rows: Rows) -> dict[str, Chart]:
+    """Return the chart of the main score by layer, by caption, if several layers have one."""
+    for key, label in (("accuracy", "Accuracy"), ("r2", "R²")):
+        keys = {"test": key, "validation": f"validation_{key}"}
+        lines = {
+            name: found for name, each in keys.items() if (found := _points(rows, "layer", each))
+        }
+        if any(points[1:] for points in lines.values()):
+            return {f"{label} by layer": Chart("Layer", label, lines, percent=key == "accuracy")}
+    return {}
 
 
 def learning(rows: Rows, own: Sequence[Curve]) -> dict[str, Chart]:

@@ -14,6 +14,7 @@ from trainers.drawing import tiles
 from trainers.loop.listener import RunState
 from trainers.report import charts, curves, mistakes, summary
 from zoo import storage
+from zoo.assessment import assess
 from zoo.layers import refinements
 
 _THUMBNAIL, _LARGEST_SHEET, _MOST_FILTERS = 128, 1600, 128
@@ -36,7 +37,7 @@ class Heading(NamedTuple):
 def write_report(
     state: RunState,
     heading: Heading,
-    probabilities: np.ndarray | None,
+    outputs: np.ndarray | None,
     pictures: Mapping[str, Path],
 ) -> None:
     """Write a finished run's `report.html`.
@@ -44,7 +45,7 @@ def write_report(
     Args:
         state: The run.
         heading: What to say about it as a whole.
-        probabilities: The last head's on the test split, if there are both.
+        outputs: The last head's answers to the test split, if there are both.
         pictures: Files to show, by their captions.
     """
     setup, stack, method = state.setup, state.stack, state.method
@@ -55,9 +56,8 @@ def write_report(
         filters = tiles.signed(filters[:_MOST_FILTERS])
         sheets["Layer 1's filters"] = tiles.sheet(filters, columns=min(len(filters), 14))
     errors: dict[str, Any] = {}
-    if probabilities is not None and test:
-        errors = mistakes.confusions(test.labels, probabilities.argmax(1), names)
-        errors["worst"] = mistakes.worst(test, probabilities, names, view)
+    if outputs is not None and test:
+        errors = mistakes.errors(assess(stack.task, outputs, test.truth, names), test, view)
     page = _template().render(
         title=heading.title,
         seed=setup.options.seed,
@@ -66,6 +66,9 @@ def write_report(
         last=rows[-1],
         seconds=sum(row["seconds"] for row in rows),
         classes=names if heading.uses_labels else [],
+        task=stack.task,
+        notes=summary.notes(stack),
+        advice=summary.cheapest_good_layer(metrics),
         view=view,
         table=summary.table(metrics, method.columns, len(names)),
         about_test=summary.describe_test(metrics["test"]) if errors else "",

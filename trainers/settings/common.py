@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, Settings, flag
-from export.cli.shared import SERVING_ROOT, OutputSettings, check_serving_root
+from export.cli.shared import SERVING_ROOT, ManifestSettings, OutputSettings, check_serving_root
 from trainers.data.options import Augmentation, DataSpec, Framing
 from trainers.per_layer import at_layer
 from trainers.settings.optimizer import OptimizerSettings
@@ -13,7 +13,7 @@ MAX_LAYERS, MAX_WIDTH = 1000, 2**15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DataSettings(Settings):
+class DataSettings(ManifestSettings):
     """Data"""
 
     needs_labels: ClassVar[bool] = True
@@ -21,8 +21,8 @@ class DataSettings(Settings):
     # A run compares the data itself when it resumes, so the flags that locate it may change.
     dataset: str = flag(
         "sample",
-        "sample (bundled), a TFDS name, a folder of pictures, or an .npz with x_train, y_train, "
-        "x_test and y_test.",
+        "sample (bundled), a TFDS name, a folder of pictures, a CSV manifest, or an .npz with "
+        "x_train, y_train, x_test and y_test.",
         path=True,
         affects_weights=False,
     )
@@ -83,6 +83,10 @@ class PictureSettings(Settings):
     random_crop: bool = flag(False, "Train on random resized crops, as for ImageNet.")
     shift: int = flag(1, "Shift training pictures by up to this many pixels, on black.", minimum=0)
     flip: bool = flag(False, "Mirror each training picture in every other epoch.")
+    balance: bool | None = flag(
+        None,
+        "Let small classes count as much as large ones, so that they are learned. By default on.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,7 +101,7 @@ class PictureSettings(Settings):
 
     def augmentation(self) -> Augmentation:
         """Return how these flags vary the training pictures."""
-        return Augmentation(self.shift, self.flip, self.random_crop)
+        return Augmentation(self.shift, self.flip, self.random_crop, bool(self.balance))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -165,8 +169,10 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
     )
     base: str | None = flag(
         None,
-        "Build on the frozen blocks of this run, preset or .keras file.",
+        "Build on the frozen blocks of this run, preset or .keras file, or of a pretrained model: "
+        "hf://OWNER/NAME, or a folder with a copy of one.",
         path=True,
+        hub=True,
         affects_weights=False,
     )
     base_layers: int | None = flag(None, "Use only this many of the base's layers.", minimum=1)
@@ -205,7 +211,11 @@ class LayerwiseSettings(DataSettings, PictureSettings, RunSettings, OptimizerSet
     @property
     def depth(self) -> int:
         """The number of layers to train."""
-        return self.max_layers or len(self.widths)
+        return len(self.widths) if self.max_layers is None else self.max_layers
+
+    def base_options(self) -> dict[str, Any]:
+        """Return the arguments with which `zoo.load` makes a stack of a pretrained base."""
+        return {}
 
     def described_layers(self) -> int:
         """Return how many layers the flags describe, including those that are not trained yet."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from export.cli.settings import FlagError, flag
+from trainers.data.options import DataSpec
 from trainers.per_layer import at_layer
 from trainers.settings.common import MAX_LAYERS, MAX_WIDTH, LayerwiseSettings
 from trainers.settings.optimizer import PATH_OPTIMIZERS, Optimizer
@@ -25,6 +26,12 @@ _NOT_FOR_A_NETWORK = (
     *("bias", "initialization", "prune", "prune_at", "base", "base_layers", "max_layers"),
     "patience",
 )
+# Without layers to train, these have nothing to describe. The base's are tuned by LAMB.
+_NEEDS_NEW_LAYERS = (
+    *(name for name in _NOT_FOR_A_NETWORK if name not in ("base", "base_layers", "max_layers")),
+    *("label_smoothing", "head_optimizer", "step_rule", "momentum", "validation_fraction"),
+)
+_TUNING_LENGTH, _TUNING_RATE = (10_000, 2, 8), 0.002
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,16 +48,33 @@ class GreedySettings(LayerwiseSettings):
     )
     parts: int | None = flag(
         None,
-        f"How many parts the --network is cut into; by default {_DEFAULT_PARTS}, or as many as a "
-        "smaller one allows.",
+        "How many parts the --network or a pretrained --base is cut into; by default "
+        f"{_DEFAULT_PARTS}, or as many as a smaller one allows.",
         minimum=1,
         maximum=MAX_LAYERS,
     )
     pixel_range: tuple[int, ...] | None = flag(
         None,
-        "The values that the --network is given for black and white, such as -1,1. By default "
-        "those that its own scaling expects; if it has none, pictures are standardised.",
+        "The values that the --network or a Keras --base is given for black and white, such as "
+        "-1,1. By default those that its own scaling expects. If it has none, a network's pictures "
+        "are standardised, and a base gets the range that does best on training pictures.",
     )
+    max_layers: int | None = flag(
+        None,
+        "Stop after training this many layers. Run again with more, and the stack grows. With 0, "
+        "each layer of the --base gets a linear head instead.",
+        minimum=0,
+        maximum=MAX_LAYERS,
+        affects_weights=False,
+    )
+    tune: Literal["auto", "always", "never"] = flag(
+        "auto",
+        "With --max_layers=0, whether to try training the base's top layers, which takes several "
+        "times as long. The result is kept only if it does better on held-out pictures. auto tries "
+        "it where the pictures seem unlike the base's own, and are enough to show a gain.",
+        affects_weights=False,
+    )
+    tune_layers: int = flag(2, "How many of the base's layers that trains.", minimum=1)
     optimizer: Optimizer | None = flag(  # type: ignore[assignment]
         None,
         LayerwiseSettings.flags()["optimizer"].about.help
@@ -117,7 +141,9 @@ class GreedySettings(LayerwiseSettings):
     def __post_init__(self) -> None:
         self._settle_network()
         super().__post_init__()
-        if at_layer(self.head, self.depth - 1) == "none":
+        if self.max_layers == 0 and not self.base:
+            raise FlagError("--max_layers=0 trains no layer, and so needs a --base. Give one.")
+        if at_layer(self.head, max(self.depth - 1, 0)) == "none":
             raise FlagError(f"--head gives the last layer, {self.depth}, none. Give it one.")
         if any(self.prune) and "none" in self.head:
             raise FlagError("--prune needs a head on every layer. Take none out of --head.")
@@ -139,10 +165,14 @@ class GreedySettings(LayerwiseSettings):
         network, extremes = given["network"], given["pixel_range"]
         for name, defaults in _DEFAULTS.items():
             object.__setattr__(self, name, given[name] or defaults[bool(network)])
-        for name in _NOT_FOR_A_NETWORK if network else ("parts", "pixel_range"):
+        for name in (
+            _NOT_FOR_A_NETWORK if network else () if given["base"] else ("parts", "pixel_range")
+        ):
             if given[name] != flags[name].default:
-                cause = "with --network" if network else "without --network"
+                cause = "with --network" if network else "without --network or --base"
                 raise FlagError(f"--{name} has no meaning {cause}. Drop --{name}.")
+        if extremes and (len(extremes) != 2 or extremes[0] >= extremes[1]):
+            raise FlagError("--pixel_range is no range. Give black and white, such as -1,1.")
         if not network:
             return
         if self.optimizer not in _NETWORK_OPTIMIZERS:
@@ -150,8 +180,6 @@ class GreedySettings(LayerwiseSettings):
                 f"--optimizer={self.optimizer} cannot bound a --network here. Choose one of "
                 f"{', '.join(_NETWORK_OPTIMIZERS)}, or train it with zoo.Layerwise."
             )
-        if extremes and (len(extremes) != 2 or extremes[0] >= extremes[1]):
-            raise FlagError("--pixel_range is no range. Give black and white, such as -1,1.")
         if given["experiment"] == flags["experiment"].default:
             object.__setattr__(self, "experiment", Path(network).stem)
 
@@ -164,7 +192,20 @@ class GreedySettings(LayerwiseSettings):
         return self.depth if self.network else super().described_layers()
 
     def length_without_epochs(self) -> tuple[int, int, int]:
+        if not self.depth:
+            return _TUNING_LENGTH
         return _NETWORK_LENGTH if self.network else super().length_without_epochs()
+
+    def default_rate(self) -> float:
+        return super().default_rate() if self.depth else _TUNING_RATE
+
+    def base_options(self) -> dict[str, Any]:
+        return {"parts": self.parts, "pixel_range": self.pixel_range}
+
+    def data_spec(self) -> DataSpec:
+        """Heads on a base are cross-validated, so they keep no validation pictures."""
+        spec = super().data_spec()
+        return spec if self.depth else dataclasses.replace(spec, validation_fraction=0)
 
     def has_batch_norm(self) -> bool:
         return self.batch_norm
@@ -179,6 +220,8 @@ class GreedySettings(LayerwiseSettings):
         idle = super().idle_flags()
         if self.network and (self.schedule == "end_to_end" or self.parts == 1):
             idle["head_optimizer"] = "on a --network that is given no heads"
+        if self.depth:
+            idle |= dict.fromkeys(("tune", "tune_layers"), "without --max_layers=0")
         if not any(self.prune):
             idle["prune_at"] = "without --prune"
         if set(self.head) <= {"next", "none"}:
@@ -187,6 +230,11 @@ class GreedySettings(LayerwiseSettings):
 
     def unobeyed(self, done: int) -> Iterator[str]:
         yield from super().unobeyed(done)
+        usual = {name: self.flags()[name].default for name in _NEEDS_NEW_LAYERS}
+        usual |= {name: defaults[0] for name, defaults in _DEFAULTS.items()}
+        for name, default in {} if self.depth else usual.items():
+            if getattr(self, name) != default:
+                yield f"--{name} has no effect with --max_layers=0. Drop --{name}."
         for index in range(done, self.depth):
             bound = at_layer(self.constraint or [None], index)
             if bound == "network_tv" and at_layer(self.prune, index):

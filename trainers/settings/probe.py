@@ -16,8 +16,8 @@ class ProbeSettings(DataSettings, ModelSettings, OutputSettings):
 
     dataset: str = flag(
         "",
-        "sample (bundled), a TFDS name, a folder of pictures or an .npz; by default, the data of "
-        "the run that --model names.",
+        "sample (bundled), a TFDS name, a folder of pictures, a CSV manifest or an .npz; by "
+        "default, the data of the run that --model names.",
         path=True,
     )
     output: str | None = flag(

@@ -1,7 +1,6 @@
 """From the flags of `trainers.constrained` to its method."""
 
 from trainers.methods.constrained import Constrained, DenseNetwork, Network, ResNet
-from trainers.methods.supervised import cross_entropy
 from trainers.settings import ConstrainedSettings
 from trainers.wiring.optimizers import optimization_of
 
@@ -14,5 +13,5 @@ def constrained_method(settings: ConstrainedSettings) -> Constrained:
         if residual
         else DenseNetwork(settings.widths, settings.unbalanced)
     )
-    loss = cross_entropy(settings.label_smoothing)
-    return Constrained(network, loss, optimization_of(settings, residual), settings.seed)
+    optimization = optimization_of(settings, residual)
+    return Constrained(network, settings.label_smoothing, optimization, settings.seed)

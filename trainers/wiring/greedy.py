@@ -2,7 +2,6 @@
 
 from trainers.methods.greedy import Greedy
 from trainers.methods.pruning import Pruning
-from trainers.methods.supervised import cross_entropy
 from trainers.settings import GreedySettings
 from trainers.wiring.networks import architecture_of
 from trainers.wiring.optimizers import optimization_of
@@ -15,7 +14,7 @@ def greedy_method(settings: GreedySettings) -> Greedy:
     return Greedy(
         architecture_of(settings),
         settings.depth,
-        cross_entropy(settings.label_smoothing),
+        settings.label_smoothing,
         optimization_of(settings),
         optimization_of(for_heads) if for_heads else None,
         settings.schedule,

@@ -63,6 +63,16 @@ def optimization_of(settings: OptimizerSettings, residual: bool = False) -> Opti
     )
 
 
+def tuning_of(settings: OptimizerSettings) -> Optimization:
+    """Return LAMB at these flags' rates.
+
+    Its steps are in proportion to each kernel, whatever scales have been folded into that.
+    """
+    return dataclasses.replace(
+        optimization_of(settings), make=lambda rate, *_: keras.optimizers.Lamb(rate)
+    )
+
+
 def _optimizer(
     settings: OptimizerSettings,
     residual: bool,

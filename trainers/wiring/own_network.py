@@ -11,14 +11,20 @@ from trainers.listeners.trained_model import TRAINED_FILE, TrainedModel
 from trainers.loop.listener import Listener
 from trainers.loop.run_directory import Choice, RunDirectory
 from trainers.methods.own_network import OwnNetwork
-from trainers.methods.supervised import cross_entropy
-from trainers.own_network.loading import Network, load_network
 from trainers.settings import GreedySettings
 from trainers.wiring import stored
 from trainers.wiring.extension import Extension
 from trainers.wiring.optimizers import optimization_of
 from zoo import InputError
 from zoo.graphs.cutting import Cutting
+from zoo.pretrained.keras_file import Network, check_classifier, load_network
+
+_ACTIVATIONS = {"classes": "softmax", "labels": "sigmoid"}
+_ENDINGS = {
+    "classes": "a softmax or in logits, with one output for each class",
+    "labels": "a sigmoid or in logits, with one output for each label",
+    "numbers": "a linear layer",
+}
 
 
 class NetworkRun(Extension[GreedySettings]):
@@ -33,6 +39,7 @@ class NetworkRun(Extension[GreedySettings]):
         assert settings.network
         path = Path(settings.network).absolute()
         self._network = network = load_network(path, f"--network={settings.network}")
+        check_classifier(network)
         _check_destination(path, run, settings.overwrite)
         self._places = run.origin.get("places") if run.begun else None
         if self._places is not None:
@@ -53,7 +60,7 @@ class NetworkRun(Extension[GreedySettings]):
         self._method = OwnNetwork(
             self._network,
             settings.depth,
-            cross_entropy(settings.label_smoothing),
+            settings.label_smoothing,
             optimization_of(settings),
             optimization_of(settings.on_schedule(settings.head_optimizer or "adam")),
             settings.schedule,
@@ -70,11 +77,17 @@ class NetworkRun(Extension[GreedySettings]):
     def record(self, prepared: Prepared) -> dict[str, Any]:
         """Return the model's digest and its cuts, if it has an output for each class."""
         division, classes = self._method.division(prepared.view), len(prepared.data.class_names)
+        task = prepared.data.task
+        if division.task and division.task != task:
+            raise InputError(
+                f"{self._network.title} ends in a {_ACTIVATIONS[division.task.kind]}, and the data "
+                f"has {task.noun}. End it in {_ENDINGS[task.kind]}."
+            )
         if division.classes != classes:
             raise InputError(
                 f"{self._network.title} has {division.classes} output"
-                f"{'s' * (division.classes != 1)}, and the data has {classes} classes. Give its "
-                f"last layer {classes} units."
+                f"{'s' * (division.classes != 1)}, and the data has {classes} {task.kind}. Give "
+                f"its last layer {classes} units."
             )
         return {"network": self._network.digest, "places": division.places}
 

@@ -9,10 +9,11 @@ import numpy as np
 
 import zoo
 from export.cli import console
+from export.data import decoding
+from export.data.splits import Data
 from trainers import settings as flags
-from trainers.data import decoding, format_1, holdout
+from trainers.data import format_1, holdout
 from trainers.data.options import DataSpec
-from trainers.data.splits import Data
 from trainers.loop.run_directory import RunDirectory
 from trainers.settings import LayerwiseSettings
 from trainers.wiring.stored import settings_of
@@ -49,6 +50,8 @@ def trained_on(model: str, stack: Stack, spec: DataSpec, source: Data) -> np.nda
     """
     if stack.trained_on is not None:
         return stack.trained_on
+    if stack.origin:  # No one knows, and the summary says so.
+        return holdout.NOTHING
     if (found := _recovered(model, spec.dataset)) is not None:
         return found
     stored = stored_settings(model) if Path(model).expanduser().is_dir() else None

@@ -3,14 +3,15 @@
 import dataclasses
 import math
 import shlex
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import zoo
 from export.cli import flagfile
 from export.cli.settings import spell
-from trainers.data import preparing, sources
+from export.data.paths import is_path
+from trainers.data import preparing
 from trainers.data.options import Framing
 from trainers.data.preparing import Prepared
 from trainers.listeners.exporting import Exporting
@@ -23,7 +24,9 @@ from trainers.loop.run_directory import RunDirectory
 from trainers.loop.setup import LoopOptions, digests_of, prepare_data, set_up
 from trainers.report.page import Heading
 from trainers.settings import LayerwiseSettings
-from trainers.wiring import optimizers, provenance, stored
+from trainers.transfer.choosing import Trial
+from trainers.transfer.features import FeatureCache
+from trainers.wiring import bases, optimizers, provenance, stored
 from trainers.wiring.extension import Extension
 from zoo import InputError, Stack
 
@@ -51,10 +54,13 @@ def train(
     machine = machine_of(settings)
     run = RunDirectory(stored.path_for(settings), writer=machine.is_chief)
     with machine.watching_workers(), run.opened(settings.overwrite):
-        base, settings = _base(settings), extension.settled(settings, run)
+        settings = stored.with_stored_choices(extension.settled(settings, run), run)
         stored.check_unchanged(run, settings)
         if message := next(settings.unobeyed(run.begun), None):
             raise InputError(message)
+        named = bases.base_of(settings, run)
+        if base := named and named.stack:
+            bases.check_size(base, settings.image_size)
         exporting = Exporting(settings.serving_root, settings.overwrite)
         exporting.check(run, (base.depth if base else 0) + settings.depth)
         if run.split_by_listing:
@@ -62,13 +68,18 @@ def train(
         method = make_method(settings)
 
         prepared = _data(settings, extension.framing(settings), method, run, base)
+        if base and named and not named.scaled:
+            with tempfile.TemporaryDirectory(dir=run.path) as folder:
+                trial = Trial(prepared.data, FeatureCache(Path(folder)), "float32")
+                base = bases.looking(base, prepared.view)
+                settings, base = bases.with_best_pixel_range(settings, base, trial)
         settings, digests = (
-            _resolved(settings, run, prepared, base),
+            resolved(settings, run, prepared, named),
             digests_of(prepared.data, base),
         )
         stored.check_unchanged(run, settings, digests)
-        origin = digests | extension.record(prepared)
-        listeners = standard_listeners(exporting, _heading(settings), exit_tolerance)
+        origin = digests | extension.record(prepared) | (bases.record(settings) if base else {})
+        listeners = standard_listeners(exporting, heading(settings), exit_tolerance)
         listeners += extension.listeners()
         if settings.patience:
             if not prepared.data.validation:
@@ -78,7 +89,7 @@ def train(
             listeners.append(Patience(settings.patience))
 
         assert settings.feature_grid is not None
-        options = _loop_options(settings)
+        options = loop_options(settings)
         setup = set_up(method, machine, run, base, prepared, options, settings.feature_grid)
         flags = flagfile.render(dataclasses.replace(settings, overwrite=False))
         run.begin(settings.trainer, origin, flags)
@@ -89,21 +100,6 @@ def machine_of(settings: LayerwiseSettings) -> Machine:
     """Set up the devices that these flags ask for."""
     by_layers = settings.placement == "layers"
     return Machine.create(settings.batch_size, settings.replicas, settings.precision, by_layers)
-
-
-def _base(settings: LayerwiseSettings) -> Stack | None:
-    if not settings.base:
-        return None
-    base = zoo.load(settings.base)
-    if (settings.base_layers or 0) > base.depth:
-        raise InputError(f"--base_layers is more than the base's {base.depth}. Lower it.")
-    base = base.up_to(settings.base_layers or base.depth, heads=())
-    if isinstance(top := base.output_shapes(base.depth), list) or len(top) != 4:
-        raise InputError(
-            f"Layer {base.depth} of --base={settings.base} gives no single map of (height, width, "
-            "channels) to build on. Choose another with --base_layers."
-        )
-    return base
 
 
 def _data(
@@ -129,15 +125,14 @@ def _data(
     )
 
 
-def _resolved(settings: S, run: RunDirectory, prepared: Prepared, base: Stack | None) -> S:
+def resolved(settings: S, run: RunDirectory, prepared: Prepared, base: bases.Base | None) -> S:
     """Return the settings as `flags.cfg` has them: no default left open, and no relative path."""
     pictures, fewest, most = settings.length_without_epochs()
     epochs, view = math.ceil(pictures / len(prepared.data.train)), prepared.view
     located = [name for name in ("data_dir", "manual_dir") if getattr(settings, name)]
-    located += ["base"] if base and settings.base not in zoo.presets() else []
-    located += ["dataset"] if sources.is_path(settings.dataset) else []
+    located += ["dataset"] if is_path(settings.dataset) else []
     changes: dict[str, Any] = {n: str(Path(getattr(settings, n)).absolute()) for n in located}
-    changes |= {"base_layers": base.depth} if base else {}
+    changes |= {"base": base.name, "base_layers": base.stack.depth} if base else {}
     return dataclasses.replace(
         optimizers.with_defaults(settings),
         run_dir=str(run.path),
@@ -146,12 +141,13 @@ def _resolved(settings: S, run: RunDirectory, prepared: Prepared, base: Stack | 
         fit="stretch" if view.stretch else "crop",
         crop_fraction=view.crop_fraction,
         feature_grid=settings.feature_grid
-        or (base.feature_grid if base else settings.default_grid),
+        or (base.stack.feature_grid if base else settings.default_grid),
         **changes,
     )
 
 
-def _loop_options(settings: LayerwiseSettings) -> LoopOptions:
+def loop_options(settings: LayerwiseSettings) -> LoopOptions:
+    """Return how resolved flags feed and save the layers."""
     assert settings.epochs is not None
     return LoopOptions(
         settings.epochs,
@@ -163,7 +159,7 @@ def _loop_options(settings: LayerwiseSettings) -> LoopOptions:
     )
 
 
-def _heading(settings: LayerwiseSettings) -> Heading:
+def heading(settings: LayerwiseSettings) -> Heading:
     """Return the report's heading, whose command has the flags that are not at their defaults."""
     flags = [
         f"--{name}={shlex.quote(spell(getattr(settings, name)))}"

@@ -31,7 +31,7 @@ def settings_of(run: RunDirectory, kind: type[S]) -> S:
         stored = command.parse(kind, [f"--flagfile={run.path / FLAGS_FILE}"])
     except FlagError as error:
         raise InputError(f"The flags that {run.path} stored cannot be used: {error}") from None
-    return dataclasses.replace(stored, fit=stored.fit or "crop")
+    return dataclasses.replace(stored, fit=stored.fit or "crop", balance=bool(stored.balance))
 
 
 def check_unchanged(
@@ -42,8 +42,13 @@ def check_unchanged(
     Until the `digests` of the data and the base are known, the flags whose defaults may depend on
     those are not compared.
     """
-    if not (begun := run.begun):
+    if not (begun := _begun(run)):
         return
+    if bool(settings.depth) != bool(settings_of(run, type(settings)).depth):
+        raise InputError(
+            f"{run.path} was {'' if settings.depth else 'not '}run with --max_layers=0. Use "
+            "another --run_dir, with this one as its --base."
+        )
     names = [
         name
         for name in settings.flags()
@@ -56,6 +61,18 @@ def check_unchanged(
     run.check_unchanged(was, now, digests or {}, prefix="--")
 
 
+def with_stored_choices(settings: S, run: RunDirectory) -> S:
+    """Fill in what a run has chosen for itself before, and for a new one whether to balance."""
+    if not _begun(run):
+        balance = settings.needs_labels if settings.balance is None else settings.balance
+        return dataclasses.replace(settings, balance=balance)
+    stored, names = settings_of(run, type(settings)), ["balance"]
+    names += ["pixel_range"] if settings.base and "pixel_range" in settings.flags() else []
+    names += [] if settings.depth else ["image_size", "fit", "epochs"]
+    unset = [name for name in names if getattr(settings, name) is None]
+    return dataclasses.replace(settings, **{name: getattr(stored, name) for name in unset})
+
+
 def with_stored_defaults(settings: S, run: RunDirectory) -> S:
     """Fill in the flags whose defaults have changed since a run of format 1 began."""
     stored = settings_of(run, type(settings))
@@ -63,6 +80,11 @@ def with_stored_defaults(settings: S, run: RunDirectory) -> S:
     return dataclasses.replace(
         settings, **{name: getattr(settings, name) or getattr(stored, name) for name in names}
     )
+
+
+def _begun(run: RunDirectory) -> int:
+    """How many layers have begun. The heads on a base count as one."""
+    return run.begun or min(len(run.metrics["layers"]), 1)
 
 
 def _choice(settings: LayerwiseSettings, name: str, layers: int) -> Choice:

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -55,6 +55,7 @@ class Cutting:
         parts: See `cut`.
         after: See `cut`.
         places: The `places` of an earlier cutting with these arguments, to keep them as they were.
+        place: Chooses the places for `parts`, as the functions of `zoo.graphs.placing` do.
 
     Attributes:
         graph: The model's graph, on inputs of its own.
@@ -70,6 +71,7 @@ class Cutting:
         parts: int | None = None,
         after: str | Sequence[str] | None = None,
         places: Sequence[int] | None = None,
+        place: Callable[..., list[int]] = placing.balanced,
     ) -> None:
         if (parts is None) == (after is None):
             raise InputError("Give either `parts` or `after`, to say where the model is cut.")
@@ -81,9 +83,9 @@ class Cutting:
             self.calls, places = _at_names(graph, [after] if isinstance(after, str) else after)
         crossings = _crossings(inputs, self.calls, outputs)
         if places is None:
-            places = placing.balanced(self.sizes, self.calls, crossings, parts)
+            places = place(self.sizes, self.calls, crossings, parts)
         self.places = list(places)
-        self.crossings = [crossings[place] for place in places]
+        self.crossings = [crossings[each] for each in places]
         ends = [graph.inputs, *self.crossings, graph.outputs]
         self.parts = [
             _part(self.calls[start:stop], ends, number, f"{model.name}_part_{number + 1}")

@@ -50,6 +50,24 @@ def balanced(
     return [places[index] for index in chosen]
 
 
+def by_arithmetic(
+    sizes: Sizes, calls: list[Node], crossings: list[list[Symbol]], parts: int
+) -> list[int]:
+    """The places of up to `parts` - 1 cuts that one tensor crosses, and that share the work evenly.
+
+    The other arguments are those of `balanced`.
+    """
+    done = np.cumsum([0, *sizes.multiply_adds])
+    places = [
+        place
+        for place in _candidates(sizes, calls, crossings)
+        if len(crossings[place]) == 1 and 0 < done[place] < done[-1]
+    ]
+    goals = done[-1] * np.arange(1, parts) / parts if places else []
+    nearest = {min(reversed(places), key=lambda place: abs(done[place] - goal)) for goal in goals}
+    return sorted(nearest)
+
+
 def _cheapest(prices: np.ndarray, parts: int, combine: np.ufunc) -> tuple[float, list[int]]:
     """The least price of going from the first place to the last in `parts` steps, and the stops."""
     best, origins = prices[0], []

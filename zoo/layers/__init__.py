@@ -7,6 +7,7 @@ from zoo.layers.dense import DenseBlock
 from zoo.layers.ensemble import Ensemble
 from zoo.layers.gan import DCGAN
 from zoo.layers.head import AuxiliaryHead
+from zoo.layers.linear_head import LinearHead
 from zoo.layers.normalization import BatchNorm
 from zoo.layers.preprocessing import Preprocessing
 from zoo.layers.probabilistic_pooling import ProbabilisticMaxPooling
@@ -22,6 +23,7 @@ __all__ = [
     "DenseBlock",
     "Ensemble",
     "GreedyBlock",
+    "LinearHead",
     "Preprocessing",
     "ProbabilisticMaxPooling",
     "ResidualUnit",

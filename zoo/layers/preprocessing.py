@@ -24,6 +24,7 @@ class Preprocessing(keras.layers.Layer):
         whiten: Whether to band-pass the standardised picture, and even out its contrast.
         stretch: Whether a picture of another shape is stretched to `size`, and not cropped to it.
         scale: The values that pictures have, as a `Scale` or its config; by default 0 to 255.
+        interpolation: How pictures are resized: `bilinear` or `bicubic`.
     """
 
     def __init__(
@@ -35,12 +36,13 @@ class Preprocessing(keras.layers.Layer):
         whiten: bool = False,
         stretch: bool = False,
         scale: Scale | Mapping[str, Any] = Scale(),  # noqa: B008
+        interpolation: str = "bilinear",
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
         if not isinstance(scale, Scale):
             scale = Scale.from_config(scale)
-        self.view = View(size[0], size[1], len(mean), crop_fraction, stretch, scale)
+        self.view = View(size[0], size[1], len(mean), crop_fraction, stretch, scale, interpolation)
         self.mean = [float(value) for value in mean]
         self.std = [float(value) for value in std]
         self.whiten = whiten
@@ -50,7 +52,7 @@ class Preprocessing(keras.layers.Layer):
         cls, view: View, mean: Sequence[float], std: Sequence[float], whiten: bool = False
     ) -> "Preprocessing":
         """The preprocessing that looks at pictures through this view."""
-        options = view.crop_fraction, whiten, view.stretch, view.scale
+        options = view.crop_fraction, whiten, view.stretch, view.scale, view.interpolation
         return cls(view.shape[:2], mean, std, *options, name="preprocessing")
 
     def call(self, images: Tensor) -> Tensor:
@@ -83,7 +85,10 @@ class Preprocessing(keras.layers.Layer):
         """Nothing: the shape it was first called on must not change a stack's config."""
 
     def get_config(self) -> dict[str, Any]:
+        # The default is left out, so that an earlier stack's exports stay up to date.
+        method = self.view.interpolation
         return super().get_config() | {
+            **({} if method == "bilinear" else {"interpolation": method}),
             "size": [self.view.height, self.view.width],
             "mean": list(self.mean),
             "std": list(self.std),

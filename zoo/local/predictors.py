@@ -29,6 +29,8 @@ _STEP, _WIDEST = 16, 256
 _ALIKE = 1.5
 # This many layers with kernels can tell where things are, even if a mean follows them.
 _DEEP = 8
+# Beneath that many, a head may have this many multiply-adds, if the model has eight times as many.
+_DEEP_BUDGET = 8e6
 
 
 def predictor(cut: Cut, predicted: list[Symbol]) -> keras.Model:
@@ -54,8 +56,9 @@ class _Designer:
             )
         self._build, self._above = build, cut.above
         self._made = [call.outputs[0] for call in cut.above if has_kernel(call)]
-        self._budget = _SHARE * sum(cut.cutting.sizes.multiply_adds)
-        self._pyramids: dict[int, list[Grid]] = {}
+        self._total = sum(cut.cutting.sizes.multiply_adds)
+        self._budget = _SHARE * self._total
+        self._pyramids: dict[tuple[int, bool], list[Grid]] = {}
         self._hidden: Symbol | None = None
 
     def prediction(self, tensor: Symbol) -> Symbol:
@@ -122,8 +125,10 @@ class _Designer:
 
     def _whole_grid(self, rank: int) -> Symbol | None:
         """The coarsest grid as a vector that tells where things are, if the model could tell."""
-        grid = self._pyramid(rank)[-1]
-        shape, deep = grid.values.shape[1:], rank > 1 and len(self._made) >= _DEEP
+        deep = rank > 1 and len(self._made) >= _DEEP
+        fixed = all(None not in grid.values.shape[1:] for grid in self._of_rank(rank))
+        grid = self._pyramid(rank, residual=deep and fixed)[-1]
+        shape = grid.values.shape[1:]
         if None not in shape and (deep or self._has_above(layers.Flatten)):
             return ops.reshape(grid.values, (-1, math.prod(shape)))
         return self._build.summarized(grid) if rank == 1 else None
@@ -144,24 +149,33 @@ class _Designer:
             each for each in self._pyramid(rank) if each.places * _ALIKE >= self._coarsest(rank)
         ]
 
-    def _pyramid(self, rank: int) -> list[Grid]:
-        """Ever coarser grids, which each tensor of this rank joins at its own resolution."""
-        if rank in self._pyramids:
-            return self._pyramids[rank]
+    def _pyramid(self, rank: int, residual: bool = False) -> list[Grid]:
+        """Ever coarser grids, which each tensor of this rank joins at its own resolution.
+
+        A `residual` one is deeper: its last two grids have a further convolution each.
+        """
+        if (rank, residual) in self._pyramids:
+            return self._pyramids[rank, residual]
         build, waiting = self._build, self._of_rank(rank)
         levels = _levels(max(waiting, key=lambda grid: grid.places).lengths)
         found: list[Grid] = []
-        for lengths, width in zip(levels, self._widths(waiting, levels), strict=True):
+        for lengths, width in zip(levels, self._widths(waiting, levels, residual), strict=True):
             least = math.prod(lengths) / _ALIKE if len(found) + 1 < len(levels) else 0
             terms = [build.shrunk(grid, lengths, width, 3) for grid in found[-1:]]
             terms += [
-                build.shrunk(grid, lengths, width) for grid in waiting if grid.places >= least
+                build.shrunk(grid, lengths, width, 3 if residual and not found else 1)
+                for grid in waiting
+                if grid.places >= least
             ]
             waiting = [grid for grid in waiting if grid.places < least]
-            found.append(build.activated(terms))
-        return self._pyramids.setdefault(rank, found)
+            grid = build.activated(terms)
+            if residual and len(found) >= len(levels) - 2:
+                branch = build.normalized(build.shrunk(grid, lengths, width, 3).values)
+                grid = grid._replace(values=ops.relu(grid.values + branch))
+            found.append(grid)
+        return self._pyramids.setdefault((rank, residual), found)
 
-    def _widths(self, grids: list[Grid], levels: list[Lengths]) -> list[int]:
+    def _widths(self, grids: list[Grid], levels: list[Lengths], residual: bool) -> list[int]:
         """The widest channels that the budget pays for. They double as a map's sides halve."""
         growth = [(math.prod(levels[0]) / math.prod(each)) ** 0.5 for each in levels]
 
@@ -171,10 +185,14 @@ class _Designer:
         def cost(first: int) -> int:
             pairs = zip(levels[1:], itertools.pairwise(widths(first)), strict=True)
             reading = first * sum(grid.places * grid.width for grid in grids)
-            return reading + sum(3 ** len(n) * math.prod(n) * a * b for n, (a, b) in pairs)
+            steps = [(n, a * b) for n, (a, b) in pairs]
+            if residual:
+                steps += [(n, w * w) for n, w in zip(levels, widths(first), strict=True)][-2:]
+            return reading + sum(3 ** len(n) * math.prod(n) * filters for n, filters in steps)
 
+        budget = max(self._budget, min(_DEEP_BUDGET, self._total / 8) * residual)
         choices = range(2 * _STEP, _WIDEST + 1, _STEP)
-        return widths(max((w for w in choices if cost(w) <= self._budget), default=choices[0]))
+        return widths(max((w for w in choices if cost(w) <= budget), default=choices[0]))
 
     def _at_every_place(self, lengths: Lengths) -> Grid:
         """Features on a grid that is about as fine as these lengths, reached as in a U-Net."""

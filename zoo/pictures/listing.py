@@ -22,7 +22,7 @@ RUN_FILES = re.compile(
     r"|bases_\d+\.png|inpainted\.png|samples\.png"
 )
 """The names of the files that a run writes at the top of its directory."""
-_RUN_FOLDERS = ("export", "checkpoints", "tensorboard")
+_RUN_FOLDERS = ("export", "checkpoints", "tensorboard", "feature_cache")
 
 
 class Walk:

@@ -16,6 +16,7 @@ class View:
     """The largest central box of this shape, scaled by `crop_fraction`, and resized.
 
     With `stretch`, the box has the picture's own shape instead, so that its sides are not lost.
+    The `interpolation` is bilinear or bicubic, and is antialiased.
     """
 
     height: int
@@ -24,6 +25,7 @@ class View:
     crop_fraction: float = 1.0
     stretch: bool = False
     scale: Scale = Scale()
+    interpolation: str = "bilinear"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,7 +57,7 @@ class View:
             return ops.cast(box, "float32")
 
         def resize() -> Tensor:
-            return _resize(box, (self.height, self.width))
+            return _resize(box, (self.height, self.width), self.interpolation)
 
         fits = (rows == self.height) & (columns == self.width)
         if isinstance(fits, bool):
@@ -72,14 +74,14 @@ class View:
         return ops.maximum(1, ops.cast(longest * self.crop_fraction + 0.5, "int32"))
 
 
-def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+def _resize(images: Tensor, size: tuple[int, int], method: str) -> Tensor:
     """An antialiased resize from uint8 to float32."""
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         # The same numbers without a float copy, which for a photo costs as much as decoding it.
-        return tf.image.resize(images, size, antialias=True)
-    return ops.image.resize(ops.cast(images, "float32"), size, antialias=True)
+        return tf.image.resize(images, size, method, antialias=True)
+    return ops.image.resize(ops.cast(images, "float32"), size, method, antialias=True)
 
 
 def to_channels(images: Tensor, channels: int) -> Tensor:

@@ -57,6 +57,23 @@ def originals(fingerprints: np.ndarray, sketches: np.ndarray, labels: np.ndarray
     return found[first][inverse]
 
 
+def with_groups(identities: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """One number for all the pictures that are linked by being copies or by sharing a group.
+
+    It is a group's own number where there is one, so that adding pictures to it does not move it.
+    """
+    groups = np.where(groups != 0, groups, identities)
+    numbers, places = np.unique([groups, identities], return_inverse=True)
+    ends = places.reshape(2, -1)
+    links = sparse.coo_array((np.ones(len(groups)), tuple(ends)), shape=(len(numbers),) * 2)
+    components = sparse.csgraph.connected_components(links, directed=False)[1][ends[0]]
+    ranked = np.lexsort((groups & 0xFFFFFFFF, groups == identities, components))
+    _, first, inverse = np.unique(components[ranked], return_index=True, return_inverse=True)
+    found = np.empty_like(groups)
+    found[ranked] = groups[ranked[first]][inverse]
+    return found
+
+
 def _groups(sketches: np.ndarray) -> np.ndarray:
     """The connected component of each sketch, numbered from 0, among those that are near."""
     count, points = len(sketches), sketches.astype(np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from trainers.data.splits import Split
+from export.data.splits import Split
 from zoo import InputError
 from zoo.pictures import exif, files
 from zoo.pictures.decode import decode, decode_deep

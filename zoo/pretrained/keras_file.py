@@ -11,14 +11,16 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from trainers.data.splits import digest
-from zoo import InputError, Stack
+from zoo.digests import digest
+from zoo.errors import InputError
 from zoo.graphs.flat import FlatGraph
+from zoo.stack import Stack
 
 # Keras writes the addresses of shared objects, which differ from one saving to the next.
 _ADDRESSES = re.compile(r', "shared_object_id": \d+')
 _LAMBDA = re.compile(r'"class_name": "Lambda", "config": \{"name": "([^"]*)"')
 _UNKNOWN = re.compile(r"Could not locate (class|function) '([^']+)'")
+_ELSEWHERE = "Train other models with zoo.Layerwise."
 _SUBCLASSED = (
     "is a subclassed model, whose graph cannot be read. Save `keras.Model(inputs, "
     "model.call(inputs))` instead, with `inputs = keras.Input(shape)`."
@@ -27,7 +29,7 @@ _SUBCLASSED = (
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """A functional or sequential model from pictures to one score for each class.
+    """A functional or sequential model that takes pictures.
 
     Attributes:
         model: The model as it was saved.
@@ -51,7 +53,7 @@ class Network:
 
 
 def load_network(path: Path, title: str) -> Network:
-    """Load a picture classifier in Keras's safe mode, leaving out its optimizer and loss.
+    """Load a picture model in Keras's safe mode, leaving out its optimizer and loss.
 
     Raises:
         InputError: If the file or its model cannot be used. The message starts with `title`.
@@ -115,22 +117,26 @@ def _check(model: keras.Model, title: str) -> None:
         unbuilt = "has no input shape. Start it with a `keras.Input`, and save it again."
         cause = unbuilt if type(model) is keras.Sequential else _SUBCLASSED
         raise InputError(f"{title} {cause}") from None
-    elsewhere = "Train other models with zoo.Layerwise."
     for tensors, kind in ((model.inputs, "inputs"), (model.outputs, "outputs")):
         if len(tensors) != 1:
             raise InputError(
-                f"{title} has {len(tensors)} {kind}, and a picture classifier has one. {elsewhere}"
+                f"{title} has {len(tensors)} {kind}, and a picture classifier has one. {_ELSEWHERE}"
             )
-    taken, given = model.inputs[0].shape[1:], model.outputs[0].shape[1:]
+    taken = model.inputs[0].shape[1:]
     if len(taken) != 3 or taken[2] not in (1, 3):
         raise InputError(
             f"{title} takes the shape {taken}, and pictures are (height, width, 1 or 3). "
-            f"{elsewhere}"
+            f"{_ELSEWHERE}"
         )
-    if len(given) != 1:
+
+
+def check_classifier(network: Network) -> None:
+    """Raise an `InputError` unless a network gives scores for classes, and can be trained."""
+    model, title = network.model, network.title
+    if len(given := model.outputs[0].shape[1:]) != 1:
         raise InputError(
             f"{title} gives the shape {given}, and a classifier gives one score for each class. "
-            f"End it with pooling and a Dense layer. {elsewhere}"
+            f"End it with pooling and a Dense layer. {_ELSEWHERE}"
         )
     if not model.trainable_weights:
         raise InputError(f"{title} has no trainable weights. Unfreeze a layer, and save it again.")

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from trainers.data.readers import Reader
+from export.data.readers import Reader
 from zoo.pictures import decode
 from zoo.pictures.binary import seldom
 from zoo.pictures.scale import to_pixels

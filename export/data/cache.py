@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import tensorflow as tf
 
-from trainers.data.readers import Reader
+from export.data.readers import Reader
 from zoo.types import Tensor
 
 

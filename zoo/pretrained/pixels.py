@@ -43,7 +43,7 @@ def _in_inference(operation: keras.Operation) -> object:
     return lambda *args, **kwargs: operation(*args, **kwargs | {"training": False})
 
 
-def moments_for(black: int, white: int, channels: int) -> tuple[list[float], list[float]]:
+def moments_for(black: float, white: float, channels: int) -> tuple[list[float], list[float]]:
     """Return the mean and deviation by which `Preprocessing` gives pictures these extremes."""
     return [-black / (white - black)] * channels, [1 / (white - black)] * channels
 

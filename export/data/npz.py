@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from export.cli import console
-from trainers.data import roles
-from trainers.data.readers import Arrays
-from trainers.data.splits import Data, Split, composed
+from export.data import roles
+from export.data.readers import Arrays
+from export.data.splits import Data, Split, composed
 from zoo import InputError
 from zoo.phrases import some
 
@@ -22,9 +22,21 @@ _AXES = {
 _SHORT = {"train": "train", "validation": "val", "test": "test"}
 
 
-def read_npz(path: Path, needs_labels: bool) -> Data:
-    """Read `x_train` and `y_train`, with the other splits and `class_names` if it has them."""
-    arrays = load(path, lambda keys: _usual_keys(keys, path))
+def read_npz(path: Path, needs_labels: bool, for_training: bool = True) -> Data:
+    """Read `x_train` and `y_train`, with the other splits and `class_names` if it has them.
+
+    Unless it is read `for_training`, a file with one split is taken whatever that is called.
+    """
+
+    def keys_of(keys: list[str]) -> dict[str, str]:
+        plain = {f"{_AXES[key.lower()]}_train": key for key in keys if key.lower() in _AXES}
+        alone = {n: f"{n[0]}_test" for n in ("x_train", "y_train") if "x_train" not in keys}
+        for stand_ins in () if for_training else (plain, alone):
+            if len(stand_ins) == 2 and set(stand_ins.values()) == set(keys) - {"class_names"}:
+                return {key: key for key in keys if key == "class_names"} | stand_ins
+        return _usual_keys(keys, path)
+
+    arrays = load(path, keys_of)
     arrays = arrays if needs_labels else with_blank_labels(arrays)
     found, splits = splits_of(arrays, path)
     names = _class_names(found, arrays.get("class_names"), path)

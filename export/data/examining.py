@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from export.cli import console
-from trainers.data import copies, crops
-from trainers.data.batches import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded
-from trainers.data.cache import Cache
-from trainers.data.readers import Arrays
-from trainers.data.splits import Split
+from export.data import copies, crops
+from export.data.cache import Cache
+from export.data.readers import Arrays
+from export.data.splits import Split
+from export.data.views import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded
 from zoo.pictures.reading import checked_levels, with_values
 from zoo.pictures.view import View
 from zoo.types import Tensor

@@ -2,15 +2,17 @@
 
 import dataclasses
 import difflib
-import hashlib
 import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
 
-from trainers.data.readers import Reader
+from export.data.readers import Reader
 from zoo import InputError
 from zoo.pictures.scale import Scale
+from zoo.tasks import Classes, Task
+
+_MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED = 0.1, 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +20,13 @@ class Split:
     """Some of a reader's rows, each with the index of its class.
 
     Attributes:
+        labels: That index. With `targets`, it only says what the splits keep in proportion.
         descriptions: For random crops, what `crops.describe` gives for each picture.
         fingerprints: Once the pictures are decoded, a 64-bit hash of each one's pixels.
-        originals: With them, the fingerprint that each picture shares with its inexact copies.
+        originals: With them, the fingerprint that each picture shares with its inexact copies,
+            and with its group.
+        targets: Where a picture has several labels or quantities, those as float32 (N, K).
+        groups: A number that the pictures of one patient or video share, or 0 for none.
     """
 
     reader: Reader
@@ -29,6 +35,8 @@ class Split:
     descriptions: np.ndarray | None = None
     fingerprints: np.ndarray | None = None
     originals: np.ndarray | None = None
+    targets: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def whole(cls, reader: Reader, labels: np.ndarray) -> "Split":
@@ -39,6 +47,11 @@ class Split:
         return len(self.rows)
 
     @property
+    def truth(self) -> np.ndarray:
+        """What a head has to predict of each picture."""
+        return self.labels if self.targets is None else self.targets
+
+    @property
     def contents(self) -> np.ndarray:
         """The fingerprints of a split that has been decoded."""
         assert self.fingerprints is not None, "`decoding.decoded` gives a split its fingerprints."
@@ -46,15 +59,13 @@ class Split:
 
     @property
     def identities(self) -> np.ndarray:
-        """A number for each picture, which only its copies share."""
+        """A number for each picture, which only its copies and its group share."""
         return self.contents if self.originals is None else self.originals
 
     def take(self, positions: np.ndarray) -> "Split":
         """The examples at these positions, or where this mask is true."""
-        columns = self.rows, self.labels, self.descriptions, self.fingerprints, self.originals
-        rows, labels, *others = (None if each is None else each[positions] for each in columns)
-        assert rows is not None and labels is not None
-        return Split(self.reader, rows, labels, *others)
+        columns = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return dataclasses.replace(self, **{name: c[positions] for name, c in columns.items()})
 
     def stored(self) -> "Split":
         """The same examples, read from where they are stored and not from a cache."""
@@ -83,6 +94,7 @@ class Data:
         scale: The values that its pictures have.
         skipped: How many pictures could not be read.
         coloured: How many colour pictures were decoded for a grey view.
+        task: What is to be predicted. The `class_names` may be those of labels or quantities.
     """
 
     class_names: list[str]
@@ -93,6 +105,7 @@ class Data:
     scale: Scale = Scale()
     skipped: int = 0
     coloured: int = 0
+    task: Task = Classes()
 
     @classmethod
     def of(cls, class_names: list[str], splits: dict[str, Split]) -> "Data":
@@ -124,6 +137,8 @@ class Data:
         """The classes with these names, numbered afresh; or all of them."""
         if not names:
             return self
+        if self.train.targets is not None:
+            raise InputError(f"--classes cannot choose among {self.task.kind}. Drop it.")
         known, names = list(map(composed, self.class_names)), list(map(composed, names))
         if strangers := [name for name in names if name not in known]:
             close = ", ".join(difflib.get_close_matches(strangers[0], known, 3, cutoff=0))
@@ -139,6 +154,11 @@ class Data:
         return dataclasses.replace(self.with_splits(splits), class_names=class_names)
 
 
+def too_many_skipped(skipped: int, total: int) -> bool:
+    """Whether so many pictures cannot be used that a result on the others would mislead."""
+    return skipped == total or skipped > max(_ALWAYS_TOLERATED, _MAX_SKIPPED_SHARE * total)
+
+
 def composed(name: str) -> str:
     """One spelling of a name. macOS and Linux write an accent with different code points."""
     return unicodedata.normalize("NFC", name)
@@ -148,12 +168,3 @@ def ranks(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each of these sorted labels, its place within its class, and that class's size."""
     _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
     return np.arange(len(labels)) - np.repeat(starts, sizes), np.repeat(sizes, sizes)
-
-
-def digest(*parts: object) -> str:
-    """A short hash of arrays, and of other things by their `repr`."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        is_array = isinstance(part, np.ndarray)
-        hasher.update(np.ascontiguousarray(part).data if is_array else ascii(part).encode())
-    return hasher.hexdigest()[:32]

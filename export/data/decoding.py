@@ -9,27 +9,31 @@ from pathlib import Path
 import numpy as np
 
 from export.cli import console
-from trainers.data import copies, crops
-from trainers.data.cache import Cache
-from trainers.data.examining import Examiner
-from trainers.data.memo import remembered
-from trainers.data.readers import Files
-from trainers.data.splits import Data, Split, digest
-from trainers.data.survey import Survey
+from export.data import copies, crops
+from export.data.cache import Cache
+from export.data.examining import Examiner
+from export.data.memo import remembered
+from export.data.readers import Files
+from export.data.splits import Data, Split, too_many_skipped
+from export.data.survey import Survey
 from zoo import InputError
+from zoo.digests import digest
 from zoo.pictures.scale import Scale
 from zoo.pictures.view import View
 
 _DECODER = 5  # Raised when files come to be read differently, so that old indexes are not used.
-_MAX_SKIPPED_SHARE, _ALWAYS_TOLERATED, _NAMED = 0.1, 2, 20
+_NAMED = 20
 
 
-def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: Path) -> Data:
+def decoded(
+    data: Data, view: View, random_crop: bool, cache_gb: float, folder: Path, title: str = ""
+) -> Data:
     """The data without its unreadable pictures, fingerprinted, and cached as far as it fits.
 
     The cache holds evaluation views or, for random crops, whole pictures. It gives the same
     pixels as the files, and has no name in `folder`, so nothing is left behind when the process
-    dies. A split that is already in the form that it needs is left as it is.
+    dies. A split that is already in the form that it needs is left as it is. Messages call the
+    pictures by any `title`, and otherwise by their splits.
     """
     room, is_new = min(cache_gb * 1e9, shutil.disk_usage(folder).free / 2), not data.is_decoded
     # Splits that come in arrays or records are mostly published ones, to be used as they are.
@@ -43,7 +47,7 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
         split, examiner = split.stored(), Examiner(view, whole, sketched)
         if is_new and not split.reader.encoded:
             leveled, records[name] = examiner.leveled(split)
-            _report_skipped(split, name, records[name], data.class_names, view.scale)
+            _report_skipped(split, title or name, records[name], data.class_names, view.scale)
             split = _usable(leveled, records[name], whole=False, cache=None)
             examiner = Examiner(view, whole, sketched=False)
         splits[name] = split
@@ -54,8 +58,8 @@ def decoded(data: Data, view: View, random_crop: bool, cache_gb: float, folder: 
             room -= size
             cache = Cache(tempfile.TemporaryFile(dir=folder), None if whole else view.shape)  # noqa: SIM115
         if cache or whole or split.fingerprints is None:
-            found = _read(examiner, split, name, cache)
-            _report_skipped(split, name, found, data.class_names, view.scale)
+            found = _read(examiner, split, title or name, cache)
+            _report_skipped(split, title or name, found, data.class_names, view.scale)
             splits[name] = _usable(split, found, whole, cache)
             records.setdefault(name, found)
     if not is_new:
@@ -78,6 +82,9 @@ def _with_originals(splits: dict[str, Split], found: np.ndarray) -> dict[str, Sp
     """Look for copies across all the splits, whose records `found` has one after another."""
     labels = np.concatenate([split.labels for split in splits.values()])
     originals = copies.originals(found["fingerprint"], found["sketch"], labels)
+    if splits["train"].groups is not None:
+        groups = np.concatenate([s.groups for s in splits.values() if s.groups is not None])
+        originals = copies.with_groups(originals, groups)
     parts = np.split(originals, np.cumsum([len(split) for split in splits.values()])[:-1])
     return {
         name: dataclasses.replace(split, originals=part)
@@ -125,7 +132,7 @@ def _report_skipped(
     lost = np.setdiff1d(split.labels, split.labels[readable])
     for fault in faults:
         console.say(f"Skipping {fault}")
-    if len(skipped) > max(_ALWAYS_TOLERATED, _MAX_SKIPPED_SHARE * len(split)) or not len(readable):
+    if too_many_skipped(len(skipped), len(split)):
         raise InputError(f"{count}, too many for a fair result. For one, {faults[0]}")
     if name == "train" and len(lost):
         whole_class = f"among them all of class {class_names[lost[0]]!r}"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from export.cli import console
-from trainers.data import roles
-from trainers.data.readers import Files
-from trainers.data.splits import Data, Split, composed
+from export.data import roles
+from export.data.readers import Files
+from export.data.splits import Data, Split, composed
 from zoo import InputError
 from zoo.phrases import some
 from zoo.pictures.listing import Walk
@@ -22,14 +22,15 @@ _MOST_SPLITS = 3
 _NUMBERED_PART = re.compile(r"(fold|split|part|batch|shard)[ _-]?\d+", re.IGNORECASE)
 
 
-def read_folder(root: Path, needs_labels: bool, classes_named: bool) -> Data:
+def read_folder(root: Path, needs_labels: bool, classes_named: bool, for_training: bool) -> Data:
     """Read ROOT/CLASS/..., ROOT/SPLIT/CLASS/... or ROOT/CLASS/SPLIT/....
 
     Where labels are not needed, pictures outside class folders make the whole set unlabelled.
-    A layout whose classes are in doubt is refused, unless the user has named them.
+    A layout whose classes are in doubt is refused, unless the user has named them. Only
+    `for_training` do all the classes have to be in the training split.
     """
     walk = Walk()
-    folders = _split_folders(walk, root)
+    folders = _split_folders(walk, root, for_training)
     if not needs_labels and walk.contents(folders["train"])[1]:
         found = {"train": {"unlabelled": list(walk.find(folders["train"]))}}
     elif folders == {"train": root}:
@@ -48,12 +49,15 @@ def read_folder(root: Path, needs_labels: bool, classes_named: bool) -> Data:
     undivided = folders == {"train": root} and len(found) == 1 and not classes_named
     if needs_labels and (undivided or len(found["train"]) == 1):
         _refuse_other_layouts(walk, folders["train"])
-    return Data.of(*numbered(found, root))
+    return Data.of(*numbered(found, root, for_training))
 
 
-def numbered(found: dict[str, Classes], root: Path) -> tuple[list[str], dict[str, Split]]:
+def numbered(
+    found: dict[str, Classes], root: Path, for_training: bool = True
+) -> tuple[list[str], dict[str, Split]]:
     """The sorted class names, and each split with its labels as indices of them."""
-    index = {name: number for number, name in enumerate(sorted(found["train"]))}
+    names = set(found["train"]).union(*(() if for_training else found.values()))
+    index = {name: number for number, name in enumerate(sorted(names))}
     splits = {}
     for split, classes in found.items():
         if strangers := sorted(set(classes) - set(index)):
@@ -83,7 +87,7 @@ def _holds_classes(walk: Walk, folder: Path) -> bool:
     return len(_children(walk, folder)) > len(walk.contents(folder)[1])
 
 
-def _split_folders(walk: Walk, root: Path) -> dict[str, Path]:
+def _split_folders(walk: Walk, root: Path, for_training: bool) -> dict[str, Path]:
     """The folder of each split, or the root alone for the training split."""
     children = _children(walk, root)
     named = {name: role for name in children if (role := roles.role_of(name))}
@@ -95,6 +99,8 @@ def _split_folders(walk: Walk, root: Path) -> dict[str, Path]:
     if not (nested or (named and len(named) == len(children))):
         return {"train": root}
     chosen = roles.by_role(named, root)
+    if chosen and "train" not in chosen and not for_training:
+        chosen = {"train": chosen.get("test") or chosen["validation"]}
     if "train" not in chosen:
         raise InputError(
             f"{root} has {min(named)}/ but no train/. Move the training pictures' class folders "

@@ -1,0 +1,1 @@
+"""Labelled pictures: reading folders, manifests and `.npz` files, and decoding them."""

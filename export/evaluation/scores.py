@@ -1,0 +1,120 @@
+"""All that can be said of a stack's answers to a labelled data set."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from export import streaming
+from export.cli import console
+from export.data import decoding, paths
+from export.data.splits import Data, Split
+from export.data.survey import Survey
+from export.data.views import evaluation_batches
+from export.evaluation.matching import Matched, matched
+from zoo import InputError, Stack
+from zoo.assessment import assess
+from zoo.pictures.view import View
+from zoo.tasks import Classes
+
+if TYPE_CHECKING:
+    from export.evaluate import EvaluateSettings
+
+_CACHE_GB = 4.0
+
+
+def evaluated(stack: Stack, settings: "EvaluateSettings") -> dict[str, Any]:
+    """Return the contents of the JSON file. Only pictures that are new to the stack are scored."""
+    stack = stack.frozen()
+    answer = stack.classifier(settings.layer, settings.ensemble, settings.early_exit)
+    data, splits = _read(stack, settings)
+    view = stack.preprocessing.view
+    view = dataclasses.replace(view, scale=Survey(splits[0]).scale(view.scale))
+    network = streaming.on_views(stack, lambda inputs: answer(inputs)[0])
+    size = settings.batch_size or streaming.batch_size_for(stack)
+    parts = [matched(stack, data, split, settings.dataset) for split in splits]
+    decoded = [_decoded(data, part.split, view) for part in parts]
+    outputs = np.concatenate([_answers(network, each, view, size) for each in decoded])
+    if not np.isfinite(outputs).all():
+        raise InputError(f"{settings.model} gives answers that are not numbers. Train it again.")
+    files = [each.reader.name(row) for each in decoded for row in each.rows]
+    truth, contents, identities = (
+        np.concatenate([getattr(each, name) for each in decoded])
+        for name in ("truth", "contents", "identities")
+    )
+    trained = np.isin(contents, () if stack.trained_on is None else stack.trained_on)
+    seen = np.isin(identities, identities[trained])  # A copy, or a picture of its group, is too.
+    names = [stack.class_names[index] for index in parts[0].outputs]
+    outputs = outputs[:, parts[0].outputs]
+    found: dict[str, Any] = {
+        "model": settings.model,
+        "dataset": settings.dataset,
+        "task": stack.task.kind,
+        "pretrained": stack.origin and dataclasses.asdict(stack.origin),
+        "pictures": int(np.sum(~seen)),
+        "distinct_pictures": len(np.unique(identities[~seen])),
+        "skipped_pictures": sum(len(part.split) for part in parts) - len(files),
+        "unknown_classes": _unknown(parts),
+        "accuracy": None,
+    }
+    if new := np.flatnonzero(~seen).tolist():
+        own = assess(stack.task, outputs[new], truth[new], names)
+        worst = own.worst(settings.worst).items()
+        found |= own.scores(found["distinct_pictures"]) | {
+            "classes": own.by_name(),
+            "confusions": own.confusions(),
+            "calibration": own.reliability(),
+            "worst_mistakes": [{"file": files[new[n]]} | mistake for n, mistake in worst],
+        }
+    if stack.trained_on is None:
+        return found | {"trained_on": None}
+    old = assess(stack.task, outputs[seen], truth[seen], names).headline() if seen.any() else {}
+    listed = [files[position] for position in np.flatnonzero(seen)]
+    return found | {"trained_on": {"pictures": len(listed), **old, "files": listed}}
+
+
+def _read(stack: Stack, settings: "EvaluateSettings") -> tuple[Data, list[Split]]:
+    """The data set, and the splits of it that are asked for."""
+    spec = settings.manifest_spec()
+    if paths.is_manifest(settings.dataset):
+        # The model says what the cells mean, and its names say which columns to read.
+        spec = dataclasses.replace(spec, task=spec.task or stack.task.kind)  # type: ignore[arg-type]
+        if stack.task != Classes() and not spec.target:
+            spec = dataclasses.replace(
+                spec, target=paths.titled(settings.dataset, stack.class_names)
+            )
+    data = paths.read_local(settings.dataset, spec, classes_named=True, for_training=False)
+    if data is None:
+        hint = paths.suggestion(Path(settings.dataset))
+        raise InputError(f"--dataset={settings.dataset} does not exist. {hint}")
+    splits = {name: split for name, split in data.splits().items() if split}
+    wanted = settings.split or next((n for n in ("test", "validation") if n in splits), "all")
+    if wanted == "all":
+        return data, list(splits.values())
+    if wanted not in splits:
+        raise InputError(f"{settings.dataset} has no {wanted} split. Give --split=all.")
+    if not settings.split and len(splits) > 1:
+        console.say(f"Scoring the {wanted} split; --split changes that.")
+    return data, [splits[wanted]]
+
+
+def _decoded(data: Data, split: Split, view: View) -> Split:
+    """The pictures that can be read, with their fingerprints."""
+    alone, folder = data.with_splits({"train": split}), Path(tempfile.gettempdir())
+    return decoding.decoded(alone, view, False, _CACHE_GB, folder, title="labelled").train
+
+
+def _answers(network: Any, split: Split, view: View, size: int) -> np.ndarray:
+    size, found = min(size, len(split)), list[np.ndarray]()
+    with console.Progress("Pictures", len(split)) as progress:
+        for views, _ in evaluation_batches(split, view, size):
+            progress.advance(min(size, len(split) - size * len(found)))
+            found.append(network(views).numpy())
+    return np.concatenate(found)[: len(split)]
+
+
+def _unknown(parts: list[Matched]) -> dict[str, int]:
+    names = dict.fromkeys(name for part in parts for name in part.unknown)
+    return {name: sum(part.unknown.get(name, 0) for part in parts) for name in names}

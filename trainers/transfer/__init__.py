@@ -1,0 +1,1 @@
+"""Heads on the frozen layers of a base, from features that are computed once."""
