@@ -40,11 +40,12 @@ def run_command(module, *flags):
 def desk(tmp_path_factory, tiny_npz):
     """A folder with the files that the examples name. Small runs stand in for theirs."""
     desk = tmp_path_factory.mktemp("desk")
-    helpers.write_folder(desk / "photos", side=20, suffix="jpg")
+    helpers.write_folder(desk / "photos", names="012", side=20, suffix="jpg")
     for name, kind in (("cat.jpg", "JPEG"), ("dog.png", "PNG")):
         (desk / name).write_bytes(helpers.encode(helpers.bars(1, 20, 3)[0][0], kind))
     helpers.train_tiny(tiny_npz, desk / "runs/quickstart-sample")
-    (desk / "runs/greedy-photos").symlink_to("quickstart-sample")
+    for name in ("mine", "photos-photos"):
+        (desk / "runs" / name).symlink_to("quickstart-sample")
     with contextlib.chdir(desk):
         run_command("export", "--model=cifar10_greedy", "--output=models")
     return desk

@@ -4,12 +4,14 @@ import collections
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from export.cli import console
+from export.data import numerals
 from export.data.choices import Kind
 from export.data.splits import composed
 from export.data.table import Column, Table
@@ -18,11 +20,8 @@ from zoo.phrases import some
 
 _EMPTY = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?"})
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x", "✓"}, {"0", "0.0", "false", "no", "n"}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _WITH_COMMA = re.compile(r"[+-]?\d+,\d+")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _CLASS_TITLES = re.compile(r"(label|class|category)(id|index|idx|no)?")
-_LARGEST = 1e15
 MOST_CLASSES = 100_000
 
 
@@ -109,28 +108,23 @@ def _is_empty(cell: str) -> bool:
 
 
 def _is_numeric(column: Column) -> bool:
-    """Whether most of its different cells begin as numbers do, such as 12, 1,5 and 3 kg."""
+    """Whether most of its different cells are meant as numbers."""
     cells = {cell for cell in column.cells if not _is_empty(cell)}
-    numbers = [
-        cell for cell in cells if re.fullmatch(r"[+\-\u2212]?[$€£]?[\d., ']+(e.\d+|%)?", cell)
-    ]
-    return 2 * len(numbers) > len(cells)
+    return 2 * sum(map(numerals.looks_like_one, cells)) > len(cells)
 
 
 def _numbers(table: Table, column: Column) -> np.ndarray:
-    """A column's values, with NaN for none. A comma is a decimal point unless it may not be."""
-    cells = [cell.replace("\u2212", "-") for cell in column.cells]
-    commas = list(filter(_WITH_COMMA.fullmatch, cells))
-    decimal = not all(map(_THOUSANDS.fullmatch, commas)) and not any("." in cell for cell in cells)
-    values = np.full(len(cells), np.nan)
-    for row, cell in enumerate(cells):
-        plain = cell.replace(",", ".") if decimal else cell
-        if _NUMBER.fullmatch(plain) and abs(float(plain)) < _LARGEST:
-            values[row] = float(plain)
+    """A column's values, with NaN for none."""
+    marks = numerals.decimal_marks(set(column.cells), table.delimiter)
+    values = np.full(len(column.cells), np.nan)
+    for row, cell in enumerate(column.cells):
+        value, *others = {numerals.value_of(cell, mark) for mark in marks}
+        if value is not None and not others:
+            values[row] = value
         elif not _is_empty(cell):
             raise InputError(
                 f"{table.path}, line {table.lines[row]}: {column.title} is {cell!r}, which is not "
-                "plainly a number. Write it as 1234.5, without units or separators; or give "
+                "plainly one number. Write it as 1234.5, without units or separators; or give "
                 "--task=classes if these are names."
             )
     return values
@@ -194,11 +188,12 @@ def _from_names(table: Table, rows: list[list[str]], kind: Kind) -> Targets:
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each spelling of a name, the commonest. Case tells single letters apart, and no more."""
+    """For each spelling of a name, the commonest. Case tells only very short ones apart."""
     kinds = collections.defaultdict(list)
     for name, _ in collections.Counter(names).most_common():
         plain = re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(composed(name).split()))
-        kinds[plain.casefold() if len(plain) > 2 else plain].append((name, plain))
+        loose = unicodedata.normalize("NFKC", plain).rstrip(".\0").casefold()
+        kinds[loose if len(loose) > 2 else plain].append((name, plain))
     if merged := [each[0][1] for each in kinds.values() if len({p for _, p in each}) > 1]:
-        console.say(f"Names that differ only in case count as one: {some(merged)}.")
+        console.say(f"Names that differ only in case or a full stop count as one: {some(merged)}.")
     return {name: each[0][1] for each in kinds.values() for name, _ in each}

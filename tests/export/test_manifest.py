@@ -99,6 +99,7 @@ def test_names_that_only_look_like_lists_or_numbers(text, spec, names, read, cap
     ("text", "spec"),
     [
         (table("kg", "1.5", "-2", "3e1", "4"), {}),
+        (table("kg", "1.5E+00", "-2E+00", "3E+01", "4E+00"), {}),
         (table("kg", "1,5", "-2", "30", "4,0", mark=";"), {}),
         (
             table("kg,shop", '"1,5",a', "\u22122,b", "30,c", "4,d"),
@@ -117,6 +118,8 @@ def test_a_quantity(text, spec, read, capsys):
     [
         (table("age", "3", "7", "9", "3"), "whole numbers. Give --task=numbers"),
         (table("kg", "1,500", "2,250", "3", "4", mark=";"), "line 2: kg is '1,500'"),
+        (table("kg", "1.500", "2.250", "3", "4", mark=";"), "line 2: kg is '1.500'"),
+        (table("kg", "1 kg", "2 kg", "3 kg", "4 kg"), "line 2: kg is '1 kg'"),
         (table("kg", "1.5", "2.5", "3 kg", "4"), "line 4: kg is '3 kg'"),
         (table("kind,colour", "a,b", "a,c", "d,b", "d,c"), "--target=kind"),
         (table("tags", "a", "a b", "b", "b"), "--task=labels"),
@@ -138,6 +141,12 @@ def test_a_quantity(text, spec, read, capsys):
 def test_what_is_in_doubt_is_refused_with_the_cure(text, message, read):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("cells", [("1,250.5", "2.5"), ("1.250,5", "2,5"), ("1\xa0250,5", "2,5")])
+def test_separated_thousands(cells, read):
+    data = read(table("kg", *cells * 2, mark=";"))
+    assert data.train.truth.ravel().tolist() == [1250.5, 2.5] * 2
 
 
 def test_rows_that_cannot_be_used_are_counted_aloud(read, capsys):

@@ -9,6 +9,7 @@ import pytest
 from keras import layers, ops
 
 import zoo
+from export import publish
 from export.cli.settings import FlagError
 from export.session import served
 from tests import helpers
@@ -62,6 +63,20 @@ def trained(run_dir):
     return keras.saving.load_model(run_dir / "trained.keras")
 
 
+@pytest.mark.parametrize(
+    ("cells", "last"), [(("a", "a;b", "b"), "sigmoid"), (("10.5", "20", "90"), None)]
+)
+def test_the_trained_model_has_the_stacks_labels_or_units(cells, last, tmp_path, monkeypatch):
+    monkeypatch.setattr(publish, "_publish", lambda stack, model, kind: model / "1")
+    files = sorted(helpers.write_folder(tmp_path, 30, "012", side=9).glob("*/*.png"))
+    rows = [f"{file},{cells[int(file.parent.name)]}" for file in files]
+    (tmp_path / "m.csv").write_text("\n".join(["path,target", *rows]))
+    model = cnn(layers.Flatten(), layers.Dense(2 if last else 1, last))
+    stack, own = run(model, tmp_path / "m.csv", tmp_path, parts=1), trained(tmp_path / "run")
+    assert len(own.layers) == len(model.layers) + 1 and bool(stack.calibrations) == bool(last)
+    np.testing.assert_allclose(own(PICTURES), stack.predict(PICTURES), rtol=1e-3)
+
+
 def test_the_trained_model_is_the_last_export(tiny_npz, tmp_path):
     model = skipping()
     run(model, tiny_npz, tmp_path, parts=2)
@@ -80,7 +95,9 @@ def test_the_trained_model_is_the_last_export(tiny_npz, tmp_path):
     expected = np.where(first.max(1, keepdims=True) >= level, first, exported)
     np.testing.assert_allclose(early, expected, atol=1e-5)
 
-    assert [each.name for each in own.layers] == [each.name for each in model.layers]
+    # A shortcut joins its last kernel's sums, so the calibration cannot be folded into that.
+    names = [each.name for each in model.layers]
+    assert [each.name for each in own.layers] == [*names, "output_scaling"]
     helpers.assert_same_weights(own.get_layer("frozen"), model.get_layer("frozen"))
     assert not own.get_layer("frozen").trainable
     assert not np.allclose(own.weights[-1], model.weights[-1])

@@ -49,6 +49,15 @@ def test_it_has_its_own_preprocessing(kind, view, mean, tmp_path):
     assert look.view.shape == (32, 32, 3) and look.mean[1] == pytest.approx(mean)
 
 
+@pytest.mark.parametrize("kind", ["dinov2", "bottleneck"])
+def test_a_stack_that_a_release_stored_has_the_same_answers(kind):
+    stack = zoo.load(helpers.ROOT / f"tests/fixtures/format_2/{kind}.keras")
+    sharpened = REFERENCE[f"{kind}_probabilities"] ** 2
+    expected = sharpened / sharpened.sum(1, keepdims=True)
+    np.testing.assert_allclose(stack.propagate(PIXELS, 2, [2])[1][0], expected, atol=1e-5)
+    assert stack.origin.licence == "mit" and stack.preprocessing.view.interpolation == "bicubic"
+
+
 def test_a_bicubic_view_is_pillows():
     smooth = PICTURES[:1] // 2 + 64
     look = zoo.layers.Preprocessing((50, 50), [0] * 3, [1] * 3, interpolation="bicubic")

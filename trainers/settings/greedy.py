@@ -31,7 +31,7 @@ _NEEDS_NEW_LAYERS = (
     *(name for name in _NOT_FOR_A_NETWORK if name not in ("base", "base_layers", "max_layers")),
     *("label_smoothing", "head_optimizer", "step_rule", "momentum", "validation_fraction"),
 )
-_TUNING_LENGTH, _TUNING_RATE = (10_000, 2, 8), 0.002
+_TUNING_LENGTH, _TUNING_RATE = (5_000, 2, 8), 0.001
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -63,15 +63,18 @@ class Trial:
         if not takes_any or pictures < 3 * len(self._problem.split):
             return base
         stride = round(view.height / base.map_shape(1)[1]) if len(base.map_shape(1)) == 4 else 1
-        chosen, limit = base, self._loss(base) * (1 + _TOLERATED_SHARE) + _TOLERATED_LOSS
+        chosen, own = base, self._loss(base)
+        limit = own * (1 + _TOLERATED_SHARE) + _TOLERATED_LOSS
         for share in _SIDES:
             height, width = (round(side * share / stride) * stride for side in view.shape[:2])
             smaller = dataclasses.replace(view, height=height, width=width)
             look = base.preprocessing
             variant = base.replaced(preprocessing=Preprocessing.of(smaller, look.mean, look.std))
-            if min(height, width) < _SMALLEST_SIDE or self._loss(variant) > limit:
+            if min(height, width) < _SMALLEST_SIDE or (loss := self._loss(variant)) > limit:
                 break
             chosen = variant
+            if loss > own:  # The next would lose more, and is not worth trying.
+                break
         if chosen is not base:
             height, width, _ = chosen.preprocessing.view.shape
             console.say(

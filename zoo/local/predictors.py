@@ -2,7 +2,7 @@
 
 With a head that is weaker than those layers, a part throws away what they could have used. With one
 that can do what they cannot, it leaves that work undone. So a head mixes places only as far as they
-do: convolutions down to a coarse grid where they shrink theirs, and a plain mean where they do not.
+do: convolutions down to a coarse grid where they shrink theirs or are many, and otherwise a mean.
 """
 
 import itertools
@@ -27,9 +27,9 @@ _FIRST_GRID, _LAST_GRID = {1: 64, 2: 400, 3: 512}, {1: 16, 2: 16, 3: 27}
 _STEP, _WIDEST = 16, 256
 # Grids whose places differ by less than this factor count as one resolution.
 _ALIKE = 1.5
-# This many layers with kernels can tell where things are, even if a mean follows them.
+# Beneath this many layers with kernels, a head for maps has to be deep too.
 _DEEP = 8
-# Beneath that many, a head may have this many multiply-adds, if the model has eight times as many.
+# Such a head may have this many multiply-adds, if the model has eight times as many.
 _DEEP_BUDGET = 8e6
 
 
@@ -97,7 +97,9 @@ class _Designer:
         widths = [each.shape[-1] for each in self._made if each.ndim == 2][:-1]
         width, hidden = min(max([2 * _STEP, *widths]), 2 * _WIDEST), bool(widths)
         for rank in filter(self._of_rank, RANKS):
-            if self._only_pools(rank):
+            if self._is_deep(rank):
+                read.append(build.averaged(self._pyramid(rank, residual=True)[-1]))
+            elif self._only_pools(rank):
                 read += map(self._pooled, self._of_rank(rank))
             elif (whole := self._whole_grid(rank)) is not None:
                 read, width, hidden = [*read, whole], 2 * _WIDEST, True
@@ -109,6 +111,12 @@ class _Designer:
         joined = ops.concatenate(read, -1) if len(read) > 1 else read[0]
         self._hidden = build.dense(joined, width, "relu") if hidden else joined
         return self._hidden
+
+    def _is_deep(self, rank: int) -> bool:
+        """Whether maps go through many convolutions, and are then pooled."""
+        kinds = layers.Conv2D, layers.Conv3D, layers.DepthwiseConv2D, layers.SeparableConv2D
+        convolves = rank > 1 and self._has_above(*kinds) and len(self._made) >= _DEEP
+        return convolves and not self._has_above(layers.Flatten)
 
     def _only_pools(self, rank: int) -> bool:
         """Whether the model keeps its grid until it pools it, as a transformer does."""
@@ -125,11 +133,9 @@ class _Designer:
 
     def _whole_grid(self, rank: int) -> Symbol | None:
         """The coarsest grid as a vector that tells where things are, if the model could tell."""
-        deep = rank > 1 and len(self._made) >= _DEEP
-        fixed = all(None not in grid.values.shape[1:] for grid in self._of_rank(rank))
-        grid = self._pyramid(rank, residual=deep and fixed)[-1]
+        grid = self._pyramid(rank)[-1]
         shape = grid.values.shape[1:]
-        if None not in shape and (deep or self._has_above(layers.Flatten)):
+        if None not in shape and self._has_above(layers.Flatten):
             return ops.reshape(grid.values, (-1, math.prod(shape)))
         return self._build.summarized(grid) if rank == 1 else None
 
