@@ -1,6 +1,5 @@
 """A stack's answers for any number of files, a batch at a time."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,25 +9,16 @@ import tensorflow as tf
 import zoo
 from export.cli import console
 from export.cli.shared import FolderSettings
-from zoo import InputError, Stack
+from zoo import InputError, Stack, costs
 from zoo.pictures.listing import listed
 from zoo.pictures.reading import stream_views
 from zoo.types import Tensor
-
-# A batch's largest maps have about this many numbers, so that they stay near the processor.
-_BATCH_NUMBERS, _LARGEST_BATCH = 2**22, 256
 
 
 def prepared(stack: Stack, settings: FolderSettings) -> Stack:
     """A folded copy, in the precision asked for."""
     stack = stack.frozen()
     return stack if settings.precision == "float32" else zoo.layers.clone(stack, "mixed_bfloat16")
-
-
-def batch_size_for(stack: Stack) -> int:
-    """How many pictures to run at once, which is fewer for larger maps."""
-    largest = max(math.prod(stack.map_shape(layer)[1:]) for layer in range(stack.depth + 1))
-    return min(math.ceil(_BATCH_NUMBERS / largest), _LARGEST_BATCH)
 
 
 def on_views(stack: Stack, function: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
@@ -44,7 +34,7 @@ def answers(
 ) -> Iterator[tuple[list[str], Any]]:
     """Paths, and `function` of their preprocessed pictures. Unreadable files are skipped."""
     paths, view = listed([settings.images], console.say), stack.preprocessing.view
-    size, network = settings.batch_size or batch_size_for(stack), on_views(stack, function)
+    size, network = settings.batch_size or costs.batch_size_for(stack), on_views(stack, function)
     done = 0
     with console.Progress("Pictures", len(paths)) as progress:
         for batch, views in stream_views(paths, view, size, console.skip):

@@ -11,7 +11,6 @@ import hypothesis
 import pytest
 import tensorflow as tf
 
-from export import publish
 from tests import helpers
 
 hypothesis.settings.register_profile(
@@ -45,6 +44,12 @@ def tiny_npz(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unexported():
     """Runs in this module write no SavedModels, which take most of a tiny run's time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publish, "_publish", lambda stack, model, kind: model / "1")
+    with helpers.without_exports():
+        yield
+
+
+@pytest.fixture
+def no_exports():
+    """Nor do those in this test."""
+    with helpers.without_exports():
         yield

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +15,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 import zoo
+from export import publish
 from export.session import served
 from trainers.greedy import train
 from trainers.settings import GreedySettings
@@ -109,6 +111,10 @@ def random_stack(channels=3, size=(10, 10), crop_fraction=1.0):
     for index in range(3):
         stack = Architecture(designs, k=2, batch_norm_scale=True).extend(stack, index)
     return scramble(stack)
+
+
+def without_exports():
+    return mock.patch.object(publish, "_publish", lambda stack, model, kind: model / "1")
 
 
 def train_tiny(dataset, run_dir, **changes):

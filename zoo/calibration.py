@@ -1,6 +1,7 @@
 """Making a head's probabilities mean what they say, and measuring whether they do."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import optimize, special
 from zoo.types import Tensor
 
 BINS = 10
+_MOST_LOGITS = 10**7
 # Before any picture is seen: the deviations of the scale's logarithm, and of each label's shift.
 _SCALE_PRIOR, _SHIFT_PRIOR = 1.0, 1.0
 
@@ -44,9 +46,11 @@ def fit(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
         truth: Their classes' indices (N,), or their labels (N, K).
         weights: How much each picture counts (N,). With them, classes get a shift each too.
     """
-    logits, (count, width), several = logits.astype(float), logits.shape, truth.ndim > 1
+    some = slice(None, None, math.ceil(logits.size / _MOST_LOGITS))
+    logits, truth = logits[some].astype(float), truth[some]
+    (count, width), several = logits.shape, truth.ndim > 1
     doubt, shifted = 1 / (count + 2), several or weights is not None
-    counts = np.ones((count, 1)) if weights is None else weights[:, None]
+    counts = np.ones((count, 1)) if weights is None else weights[some, None]
     if several:
         targets = np.where(truth > 0.5, 1 - doubt, doubt)
     else:

@@ -10,9 +10,6 @@ from zoo.phrases import some
 
 # In standard errors: a two-sided 95%, and a one-sided 99%.
 _INTERVAL, BETTER_THAN_GUESSING = 1.959964, 2.326
-# Classes are uneven once the largest has this many times the pictures of the smallest.
-_UNEVEN = 1.5
-_MOST_WEIGHT = 20
 
 
 def accuracy(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
@@ -29,23 +26,6 @@ def interval(share: float, count: int) -> tuple[float, float]:
     spread = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
     low, high = ((share + weight / 2 + side * spread) / (1 + weight) for side in (-1, 1))
     return max(low, 0.0), min(high, 1.0)
-
-
-def is_uneven(labels: np.ndarray) -> bool:
-    """Whether the classes differ so much in size that plain accuracy could mislead."""
-    sizes = np.unique(labels, return_counts=True)[1]
-    return bool(sizes.max() >= _UNEVEN * sizes.min())
-
-
-def balancing_weights(labels: np.ndarray) -> np.ndarray:
-    """Each example's weight, with a mean of 1, under which the classes count about equally.
-
-    No example counts for more than `_MOST_WEIGHT` of the largest class's, or a class of a few
-    pictures would crowd out the rest.
-    """
-    sizes = np.bincount(labels)[labels]
-    weights = np.minimum(sizes.max() / sizes, _MOST_WEIGHT)
-    return weights / weights.mean()
 
 
 def scores(

@@ -19,6 +19,7 @@ _DECIMAL_COMMA = re.compile(
 )
 # `pathlib` leaves one slash of the two.
 _SCHEME = re.compile(r"[a-z][a-z\d+.-]+:/", re.IGNORECASE)
+_HUB = re.compile(r"hf:/+|https:/+huggingface\.co/")
 
 
 class FlagError(ValueError):
@@ -107,8 +108,8 @@ class Flag:
         if self.kind is str:
             if text.splitlines() not in ([], [text]):
                 raise self._error(text, "a single line")
-            if self.about.hub and re.match(r"hf:/+", text):
-                return re.sub(r"hf:/+", "hf://", text, count=1)
+            if self.about.hub and (scheme := _HUB.match(text)):
+                return f"hf://{text[scheme.end() :]}"
             return local_path(self.name, text) if self.about.path else text
         try:
             value = _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)

@@ -14,7 +14,7 @@ from export.data.splits import Data, Split
 from export.data.survey import Survey
 from export.data.views import evaluation_batches
 from export.evaluation.matching import Matched, matched
-from zoo import InputError, Stack
+from zoo import InputError, Stack, costs
 from zoo.assessment import assess
 from zoo.pictures.view import View
 from zoo.tasks import Classes
@@ -33,46 +33,55 @@ def evaluated(stack: Stack, settings: "EvaluateSettings") -> dict[str, Any]:
     view = stack.preprocessing.view
     view = dataclasses.replace(view, scale=Survey(splits[0]).scale(view.scale))
     network = streaming.on_views(stack, lambda inputs: answer(inputs)[0])
-    size = settings.batch_size or streaming.batch_size_for(stack)
+    size = settings.batch_size or costs.batch_size_for(stack)
     parts = [matched(stack, data, split, settings.dataset) for split in splits]
     decoded = [_decoded(data, part.split, view) for part in parts]
-    outputs = np.concatenate([_answers(network, each, view, size) for each in decoded])
+    seen = _seen(stack, decoded)
+    new = [split.take(~old) for split, old in zip(decoded, seen, strict=True) if not old.all()]
+    old = [split.take(old) for split, old in zip(decoded, seen, strict=True)]
+    # Where nothing is new, the score on the training pictures is all that can be said.
+    scored, columns = new or decoded, parts[0].outputs
+    outputs = np.concatenate([_answers(network, each, view, size) for each in scored])[:, columns]
     if not np.isfinite(outputs).all():
         raise InputError(f"{settings.model} gives answers that are not numbers. Train it again.")
-    files = [each.reader.name(row) for each in decoded for row in each.rows]
-    truth, contents, identities = (
-        np.concatenate([getattr(each, name) for each in decoded])
-        for name in ("truth", "contents", "identities")
-    )
-    trained = np.isin(contents, () if stack.trained_on is None else stack.trained_on)
-    seen = np.isin(identities, identities[trained])  # A copy, or a picture of its group, is too.
-    names = [stack.class_names[index] for index in parts[0].outputs]
-    outputs = outputs[:, parts[0].outputs]
+    truth = np.concatenate([each.truth for each in scored])
+    own = assess(stack.task, outputs, truth, [stack.class_names[index] for index in columns])
+    trained = {
+        "pictures": sum(map(len, old)),
+        **({} if new else own.headline()),
+        "files": _files(old),
+    }
     found: dict[str, Any] = {
         "model": settings.model,
         "dataset": settings.dataset,
         "task": stack.task.kind,
         "pretrained": stack.origin and dataclasses.asdict(stack.origin),
-        "pictures": int(np.sum(~seen)),
-        "distinct_pictures": len(np.unique(identities[~seen])),
-        "skipped_pictures": sum(len(part.split) for part in parts) - len(files),
+        "pictures": sum(map(len, new)),
+        "distinct_pictures": len({each for split in new for each in split.identities.tolist()}),
+        "skipped_pictures": sum(len(part.split) for part in parts) - sum(map(len, decoded)),
         "unknown_classes": _unknown(parts),
         "accuracy": None,
     }
-    if new := np.flatnonzero(~seen).tolist():
-        own = assess(stack.task, outputs[new], truth[new], names)
+    if files := _files(new):
         worst = own.worst(settings.worst).items()
         found |= own.scores(found["distinct_pictures"]) | {
             "classes": own.by_name(),
             "confusions": own.confusions(),
             "calibration": own.reliability(),
-            "worst_mistakes": [{"file": files[new[n]]} | mistake for n, mistake in worst],
+            "worst_mistakes": [{"file": files[position]} | mistake for position, mistake in worst],
         }
-    if stack.trained_on is None:
-        return found | {"trained_on": None}
-    old = assess(stack.task, outputs[seen], truth[seen], names).headline() if seen.any() else {}
-    listed = [files[position] for position in np.flatnonzero(seen)]
-    return found | {"trained_on": {"pictures": len(listed), **old, "files": listed}}
+    return found | {"trained_on": None if stack.trained_on is None else trained}
+
+
+def _seen(stack: Stack, splits: list[Split]) -> list[np.ndarray]:
+    """For each split, which pictures the stack has trained on, or on a copy or group of."""
+    known = () if stack.trained_on is None else stack.trained_on
+    identities = np.concatenate([each.identities[np.isin(each.contents, known)] for each in splits])
+    return [np.isin(each.identities, identities) for each in splits]
+
+
+def _files(splits: list[Split]) -> list[str]:
+    return [split.reader.name(row) for split in splits for row in split.rows]
 
 
 def _read(stack: Stack, settings: "EvaluateSettings") -> tuple[Data, list[Split]]:

@@ -64,15 +64,18 @@ def _left_out(found: Mapping[str, Any]) -> list[str]:
     if seen is None:
         told.append("The model has no record of its training pictures, so some may be among these.")
     elif seen["pictures"]:
-        score = (
-            f"accuracy is {seen['accuracy']:.1%}"
-            if "accuracy" in seen
-            else f"R2 is {seen['r2']:.3f}"
-        )
         told.append(
             f"The model was trained on {counted(seen['pictures'], 'picture')} of this data, such "
-            f"as {seen['files'][0]}. They are left out of the scores; on them, its {score}."
+            f"as {seen['files'][0]}. They are left out of the scores."
         )
     if not found["pictures"]:
-        told.append("No picture is new to the model, so it has no score. Give it other pictures.")
+        score = (
+            f"accuracy of {seen['accuracy']:.1%}"
+            if "accuracy" in seen
+            else f"R2 of {seen['r2']:.3f}"
+        )
+        told.append(
+            f"No picture is new to the model, so it has no score. Its {score} on these says "
+            "little. Give it other pictures."
+        )
     return told

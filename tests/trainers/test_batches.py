@@ -121,3 +121,15 @@ def test_too_many_unreadable_pictures_stop_the_run(tmp_path):
 def test_the_survey_sees_pictures_upright_and_grey_as_grey(name, shape, tmp_path):
     paths = pictures.write(tmp_path, {name: pictures.SAMPLES[name], "empty": b""})
     assert Survey(Split.whole(Files(paths), np.zeros(2))).shapes == [shape]
+
+
+def test_balance_draws_small_classes_as_often_as_large_ones_up_to_a_limit():
+    labels = np.repeat([0, 1, 2], [200, 40, 2])
+    split = Split.whole(Arrays(np.zeros((242, 1, 1, 1), np.uint8)), labels)
+
+    def drawn(balance):
+        batches = TrainingBatches(split, View(1, 1, 1), Augmentation(balance=balance), 242, seed=0)
+        return np.bincount(np.concatenate([y for _, y in batches.dataset(range(20))])) / 20
+
+    assert drawn(False).tolist() == [200, 40, 2]
+    np.testing.assert_allclose(drawn(True), [110, 110, 22], rtol=0.03)

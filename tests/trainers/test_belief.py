@@ -27,6 +27,7 @@ def train(dataset, run_dir, **changes):
     return cdbn.train(BeliefSettings(dataset=dataset, run_dir=run_dir, **TINY | changes))
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_the_defaults_learn_the_sample(tmp_path):
     cdbn.train(BeliefSettings(run_dir=tmp_path, epochs=1.5))
     for row in metrics(tmp_path)["layers"]:
@@ -97,12 +98,14 @@ def test_another_trainers_run_is_refused(tiny_npz, tmp_path):
         helpers.train_tiny(tiny_npz, tmp_path)
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_a_collapse_is_reported(tiny_npz, tmp_path, capsys):
     train(tiny_npz, tmp_path, max_layers=1, kernel_decay=5, learning_rate=0.02, epochs=6)
     assert "Warning, layer 1: It has collapsed" in capsys.readouterr().out
     assert "collapsed" in metrics(tmp_path)["layers"][0]["warning"]
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_top_down_inference_completes_what_a_bottom_up_pass_cannot(tmp_path):
     images, _ = helpers.bars(300, side=12)
     dataset = helpers.write_npz(

@@ -46,6 +46,7 @@ def test_an_unbalanced_start_is_the_same_function():
     assert np.std(skewed.blocks[1].dense.kernel) > 3 * np.std(even.blocks[1].dense.kernel)
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_each_greedy_layer_keeps_to_its_own_set_and_logs_it(tiny_npz, tmp_path):
     flags = {"constraint": "nuclear,l1", "radius": "0.5,0.7", "head_optimizer": "adam"}
     stack = helpers.train_tiny(tiny_npz, tmp_path, optimizer="frank_wolfe", replicas=2, **flags)
@@ -56,6 +57,7 @@ def test_each_greedy_layer_keeps_to_its_own_set_and_logs_it(tiny_npz, tmp_path):
         assert all(point["duality_gap"] > 0 for point in row["curve"])
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_a_belief_network_takes_a_constraint(tiny_npz, tmp_path):
     flags = {"optimizer": "frank_wolfe", "constraint": "grid_tv", "radius": 0.05, "kernel_sizes": 3}
     stack = cdbn.train(

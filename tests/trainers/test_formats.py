@@ -95,3 +95,10 @@ def test_no_test_split_is_made_up_once_they_cannot_be_found(old):
         (photos / name).rename(photos / f"{9 - ord(name)}")
     with pytest.raises(zoo.InputError, match="no record of its training pictures"):
         held_out(run, photos)
+
+
+def test_a_run_that_began_without_balance_goes_on_without(tmp_path):
+    run = shutil.copytree(FIXTURES / "format_2/greedy", tmp_path / "run")
+    flags = f"--flagfile={run}/flags.cfg", f"--dataset={FORMAT_1}/data.npz", f"--run_dir={run}"
+    with pytest.raises(zoo.InputError, match=r"--balance=false \(now true\)"):
+        greedy.train(command.parse(GreedySettings, [*flags, "--balance"]))

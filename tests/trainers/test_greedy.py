@@ -71,6 +71,7 @@ def test_tensorboard_has_the_curves(finished):
     assert [event.step for event in events.Tensors("layer_2/validation_accuracy")] == [5, 10]
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_the_recorded_flags_resume_and_train_nothing_again(finished, monkeypatch):
     monkeypatch.setattr(fit.Fit, "run", lambda _: pytest.fail("Trained again."))
     before = snapshot(finished)
@@ -141,6 +142,7 @@ def test_a_base_stays_frozen_under_new_pictures_and_classes(finished, tmp_path):
     assert len(list(tmp_path.glob("run/export/layer_*/1/saved_model.pb"))) == 3
 
 
+@pytest.mark.usefixtures("no_exports")
 def test_patience_stops_when_validation_stalls(tiny_npz, tmp_path, monkeypatch):
     scores = iter([0.5, 0.7, 0.7, 0.9])
     monkeypatch.setattr(assessment._OfClasses, "headline", lambda _: {"accuracy": next(scores)})

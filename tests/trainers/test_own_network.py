@@ -9,7 +9,6 @@ import pytest
 from keras import layers, ops
 
 import zoo
-from export import publish
 from export.cli.settings import FlagError
 from export.session import served
 from tests import helpers
@@ -66,8 +65,7 @@ def trained(run_dir):
 @pytest.mark.parametrize(
     ("cells", "last"), [(("a", "a;b", "b"), "sigmoid"), (("10.5", "20", "90"), None)]
 )
-def test_the_trained_model_has_the_stacks_labels_or_units(cells, last, tmp_path, monkeypatch):
-    monkeypatch.setattr(publish, "_publish", lambda stack, model, kind: model / "1")
+def test_the_trained_model_has_the_stacks_labels_or_units(cells, last, tmp_path, no_exports):
     files = sorted(helpers.write_folder(tmp_path, 30, "012", side=9).glob("*/*.png"))
     rows = [f"{file},{cells[int(file.parent.name)]}" for file in files]
     (tmp_path / "m.csv").write_text("\n".join(["path,target", *rows]))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import zoo
-from export import evaluate, predict, publish
+from export import evaluate, predict
 from export.cli import command
 from export.session import served
 from tests import checkpoints, helpers, stand_in_hub
@@ -39,11 +39,6 @@ def photos(tmp_path_factory):
     with (root.parent / "all.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     return root
-
-
-@pytest.fixture
-def no_exports(monkeypatch):
-    monkeypatch.setattr(publish, "_publish", lambda stack, model, kind: model / "1")
 
 
 def train(run, **flags):
@@ -81,6 +76,7 @@ def test_a_folder_becomes_a_credited_model_that_is_served_and_evaluated(photos, 
         last["accuracy"],
         last["accuracy_interval"],
     )
+    assert found["calibration_error"] == pytest.approx(last["calibration_error"], abs=1e-4)
     assert found["trained_on"]["pictures"] == helpers.metrics(run)["examples"]["train"]
 
     with stand_in_hub.serving({}, tmp_path / "empty") as hub:
@@ -120,9 +116,9 @@ def test_running_again_takes_only_the_new_pictures(base, photos, tmp_path, monke
 def test_tuning_is_kept_only_where_it_pays(rate, base, tmp_path, monkeypatch):
     # One class has faint stripes, which the base's features all but miss.
     rng, labels = np.random.default_rng(0), np.arange(400) % 2
-    pictures = rng.integers(100, 156, (400, 32, 32, 1), "uint8")
-    pictures[:, ::2] += 12 * labels.astype("uint8")[:, None, None, None]
-    pictures[:, 1::2] -= 12 * labels.astype("uint8")[:, None, None, None]
+    pictures = rng.integers(60, 196, (400, 32, 32, 1), "uint8")
+    pictures[:, ::2] += 5 * labels.astype("uint8")[:, None, None, None]
+    pictures[:, 1::2] -= 5 * labels.astype("uint8")[:, None, None, None]
     np.savez(data := tmp_path / "data.npz", x_train=pictures, y_train=labels)
     flags = {"base": base, "dataset": data, "tune": "always", "learning_rate": rate, "shift": 0}
     stack = train(tmp_path / "run", **flags, epochs=8 if rate else 0.1, crop_fraction=1)

@@ -23,7 +23,10 @@ def test_a_preset_has_its_card_and_is_a_base_that_exports(name, tiny_npz, tmp_pa
         f"{preset.up_to(preset.depth, [preset.depth]).count_params():,}"
         in (TRAINED / f"{name}.md").read_text()
     )
-    stack = helpers.train_tiny(tiny_npz, tmp_path, base=name, widths=4, epochs=0.2, max_examples=9)
+    with helpers.without_exports():
+        stack = helpers.train_tiny(
+            tiny_npz, tmp_path, base=name, widths=4, epochs=0.2, max_examples=9
+        )
     images, _ = helpers.bars(2, 40)
     np.testing.assert_array_equal(stack.features(images, preset.depth), preset.features(images))
     assert helpers.check_servable(publish.publish_layer(stack, preset.depth, tmp_path / "export"))

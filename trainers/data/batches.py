@@ -17,8 +17,8 @@ from export.data.splits import Split
 from export.data.views import BATCHES_AT_ONCE, PICTURES_AT_ONCE, bounded, viewed
 from trainers.data import augment
 from trainers.data.options import Augmentation
+from zoo import balancing
 from zoo.pictures.view import View
-from zoo.scoring import balancing_weights, is_uneven
 from zoo.types import Tensor
 
 # A call from tf.data into Python costs as much as a small step, so each plans many.
@@ -86,10 +86,10 @@ class TrainingBatches:
         """An epoch's positions. Balancing repeats some and leaves out as many others."""
         rng, labels = np.random.default_rng([self.seed, 1, epoch]), self.split.labels
         order = rng.permutation(len(labels))
-        if not (self.augmentation.balance and is_uneven(labels)):
+        if not (self.augmentation.balance and balancing.is_uneven(labels)):
             return order
         # Evenly spaced draws, so that a picture comes as often as its weight says, give or take 1.
-        ends = np.cumsum(balancing_weights(labels)[order])
+        ends = np.cumsum(balancing.weights(labels)[order])
         draws = (rng.random() + np.arange(len(labels))) * ends[-1] / len(labels)
         return rng.permutation(order[np.searchsorted(ends, draws).clip(max=len(labels) - 1)])
 

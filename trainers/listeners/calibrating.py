@@ -25,7 +25,8 @@ class Calibrating(Listener):
         for layer in new:
             logits = np.asarray(task.logits(outputs[layer]))
             fitted[calibration.key_of([layer])] = own = calibration.fit(logits, found.truth)
-            outputs[layer] = np.asarray(task.outputs(own(logits)))
+            for known in [each for each in (outputs, self._answers.test) if layer in each]:
+                known[layer] = np.asarray(task.outputs(own(task.logits(known[layer]))))
             if voters := [each for each in heads if each < layer]:
                 voters.append(layer)
                 vote = task.logits(stack.vote([outputs[each] for each in voters], voters))

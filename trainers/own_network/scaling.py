@@ -18,7 +18,7 @@ def affine_of(stack: Stack) -> Affine:
     apply = stack.task.outputs if isinstance(stack.task, Numbers) else own
     shift = np.asarray(apply(np.zeros(len(stack.class_names), "float32")))
     scale = stack.task.std if isinstance(stack.task, Numbers) else own.scale
-    return np.broadcast_to(np.float32(scale), shift.shape), shift
+    return np.broadcast_to(np.asarray(scale, "float32"), shift.shape), shift
 
 
 def folded_into(logits: keras.Model, affine: Affine) -> bool:

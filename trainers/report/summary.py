@@ -8,7 +8,7 @@ import numpy as np
 from export.cli import console
 from export.data.splits import Data
 from trainers.loop.method import Column
-from zoo import Stack, scoring
+from zoo import Stack, balancing, scoring
 from zoo.phrases import counted, some
 from zoo.tasks import Choice, Classes, Labels
 
@@ -66,15 +66,13 @@ def about_test(data: Data) -> dict[str, Any]:
         commonest = float(np.unique(data.test.truth, axis=0, return_counts=True)[1].max())
     if data.test and data.task == Labels():
         untested = np.flatnonzero(~data.test.truth.any(0))
-    uneven = (
-        data.test and data.task == Classes() and map(scoring.is_uneven, (labels, data.train.labels))
-    )
+    compared = (labels, data.train.labels) if data.test and data.task == Classes() else ()
     return {
         "task": data.task.kind,
         "pictures": len(labels),
         "distinct_pictures": len(np.unique(data.test.identities)) if data.test else 0,
         "guessing_accuracy": commonest and commonest / len(labels),
-        "uneven": any(uneven or ()),
+        "uneven": any(map(balancing.is_uneven, compared)),
         "untested_classes": [data.class_names[label] for label in untested],
     }
 

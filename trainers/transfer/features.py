@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from export import streaming
 from export.cli import console
 from export.data.splits import Split
 from export.data.views import evaluation_batches
-from zoo import InputError, Stack, storage
+from zoo import InputError, Stack, costs, storage
 from zoo.digests import digest
 from zoo.layers import clone, refinements
 from zoo.layers.linear_head import pooled
@@ -121,7 +120,7 @@ def _computed(stack: Stack, split: Split, policy: str, title: str) -> Iterator[n
             columns |= {_column(layer, grid): pooled(maps, grid) for grid in GRIDS}
         return columns
 
-    size = streaming.batch_size_for(stack)
+    size = costs.batch_size_for(stack)
     batches = iter(evaluation_batches(split, stack.preprocessing.view, size))
     per_file = max(_PICTURES_A_FILE // size, 1) * size
     with console.Progress(title, len(split)) as progress:

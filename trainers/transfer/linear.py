@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from export.data.splits import Split
 from trainers.transfer.ridge import Ridge
-from zoo import calibration, scoring
+from zoo import balancing, calibration
 from zoo.tasks import Choice, Classes, Labels, Task
 
 # For features of a mean square length of 1. Logistic regression starts from the strongest.
@@ -62,8 +62,8 @@ class Problem:
     @property
     def weights(self) -> np.ndarray:
         """Each picture's weight."""
-        uneven = self.balance and scoring.is_uneven(self.split.labels)
-        return scoring.balancing_weights(self.split.labels) if uneven else np.ones(len(self.split))
+        uneven = self.balance and balancing.is_uneven(self.split.labels)
+        return balancing.weights(self.split.labels) if uneven else np.ones(len(self.split))
 
     def losses(self, model: Linear) -> np.ndarray:
         """Return the weighted loss of each picture that may judge, as cross-validated."""
@@ -88,7 +88,7 @@ class Problem:
     def _ridge(self, features: np.ndarray) -> Linear:
         truth, judged = self.split.truth, self.judged
         if self.task == Classes():
-            targets = np.eye(self.width, dtype="float32")[truth]
+            targets = (truth[:, None] == np.arange(self.width)).astype("float32")
         else:
             targets = truth if self.task == Labels() else np.asarray(self.task.logits(truth))
         ridge = Ridge(features, targets, self.weights, self.split.identities)

@@ -24,6 +24,8 @@ from trainers.wiring import bases, provenance, run, stored
 from trainers.wiring.optimizers import tuning_of
 from zoo import InputError, Stack
 
+_MOST_ANSWERS = 200_000_000
+
 
 def train(settings: GreedySettings) -> Stack:
     """Fit, or fit again, the heads of the run that `settings` describes, and return its stack."""
@@ -83,6 +85,11 @@ def _data(
     spec, name = settings.data_spec(), settings.base or ""
     bases.check_size(base, settings.image_size)
     source = sources.open_source(spec)
+    if (spec.max_examples or len(source.train)) * len(source.class_names) > _MOST_ANSWERS:
+        raise InputError(
+            f"--max_layers=0 takes at most {_MOST_ANSWERS:,} training pictures times classes, "
+            "since it holds every answer in memory. Give --max_examples, or train new layers."
+        )
     survey = Survey(source.train)
     view = view_for(settings.framing(), survey, base.preprocessing.view, random_crop=False)
     seen = provenance.trained_on(name, base, spec, source)
