@@ -1,4 +1,4 @@
-"""Classify a picture, or every picture in a folder."""
+"""Give the class, labels or quantities of a picture, or of every picture in a folder."""
 
 import csv
 import dataclasses

@@ -86,10 +86,12 @@ class Stack(keras.Model):
 
     @property
     def depth(self) -> int:
+        """The number of layers."""
         return len(self.blocks)
 
     @property
     def headed_layers(self) -> list[int]:
+        """The numbers of the layers that have a head."""
         return [layer for layer, head in enumerate(self.heads, 1) if head is not None]
 
     def map_shape(self, layer: int) -> Shape:

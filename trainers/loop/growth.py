@@ -1,5 +1,6 @@
 """A run from start to end: train some layers, freeze them, record them, and go on."""
 
+import dataclasses
 import gc
 from collections.abc import Sequence
 
@@ -33,6 +34,8 @@ def grow(setup: Setup, method: Method, listeners: Sequence[Listener] = ()) -> St
 def finish(state: RunState, listeners: Sequence[Listener]) -> Stack:
     """Tell the listeners that no more layers will be added, and return the final stack."""
     setup = state.setup
+    if origin := state.stack.origin:
+        state.metrics["pretrained"] = dataclasses.asdict(origin)
     for listener in listeners:
         listener.growth_ended(state)
     setup.run.write_metrics()

@@ -71,6 +71,7 @@ def about_test(data: Data) -> dict[str, Any]:
         "task": data.task.kind,
         "pictures": len(labels),
         "distinct_pictures": len(np.unique(data.test.identities)) if data.test else 0,
+        "grouped": data.train.groups is not None,
         "guessing_accuracy": commonest and commonest / len(labels),
         "uneven": any(map(balancing.is_uneven, compared)),
         "untested_classes": [data.class_names[label] for label in untested],
@@ -81,6 +82,7 @@ def describe_test(test: dict[str, Any]) -> str:
     """Return a sentence on what the scores rest on, from the result of `about_test`."""
     count, distinct = test["pictures"], test["distinct_pictures"]
     copies = f", of which {distinct:,} are distinct" if distinct < count else ""
+    copies = f" in {counted(distinct, 'group')}" if test["grouped"] else copies
     guessing = {
         "classes": "Always guessing the commonest class would score {:.1%}.",
         "labels": "A picture is right if all its labels are. The commonest set would score {:.1%}.",
@@ -119,7 +121,8 @@ def cheapest_good_layer(metrics: dict[str, Any]) -> str:
     rows = [row for row in metrics["layers"] if any(row.get(key) for key in VALIDATION_SCORES)]
     scores = [next(filter(None, map(row.get, VALIDATION_SCORES))) for row in rows]
     good = [row for row, score in zip(rows, scores, strict=True) if score >= max(scores) - _AS_GOOD]
-    if not good or good[0] is metrics["layers"][-1]:
+    # The first runs of format 1 have no record of their arithmetic.
+    if not good or good[0] is metrics["layers"][-1] or not good[0].get("flops"):
         return ""
     layer, share = good[0]["layer"], good[0]["flops"] / metrics["layers"][-1]["flops"]
     return (

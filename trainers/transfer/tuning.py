@@ -72,7 +72,9 @@ class Tuning(Method):
         copy = stack.up_to(stack.depth, [stack.depth]).replaced(blocks=blocks)
         state = RunState(dataclasses.replace(setup, data=data), self, stack)
         results = Fit(state, copy, [depth], run.position(0) or Position(0, depth), ()).run()
-        origin = stack.origin and dataclasses.replace(stack.origin, tuned=depth)
+        if origin := stack.origin:
+            reached = origin.layers - (stack.depth - depth)
+            origin = dataclasses.replace(origin, tuned=max(origin.tuned, reached))
         return copy.up_to(stack.depth, heads=()).replaced(origin=origin), results[stack.depth]
 
 

@@ -26,12 +26,14 @@ class Base(NamedTuple):
     Attributes:
         stack: Its frozen blocks, without heads.
         name: How `flags.cfg` names it: by an absolute path, or with its revision on the hub.
+        depth: How many layers it had before `--base_layers` took some.
         scaled: Whether the values that it expects for black and white are known.
         is_own_copy: Whether it was taken from the run's own stack.
     """
 
     stack: Stack
     name: str
+    depth: int
     scaled: bool = True
     is_own_copy: bool = False
 
@@ -47,7 +49,7 @@ def base_of(settings: LayerwiseSettings, run: RunDirectory) -> Base | None:
         stack = zoo.load(source, **settings.base_options())
     if (settings.base_layers or 0) > stack.depth:
         raise InputError(f"--base_layers is more than the base's {stack.depth}. Lower it.")
-    stack = stack.up_to(settings.base_layers or stack.depth, heads=())
+    depth, stack = stack.depth, stack.up_to(settings.base_layers or stack.depth, heads=())
     top = stack.output_shapes(stack.depth)
     if settings.depth and (isinstance(top, list) or len(top) != 4):
         raise InputError(
@@ -58,12 +60,8 @@ def base_of(settings: LayerwiseSettings, run: RunDirectory) -> Base | None:
         source = f"{stack.origin.source}@{stack.origin.revision}"
     elif source not in zoo.presets():
         source = str(Path(source).absolute())
-    return Base(stack, source, not any(each.category is UnknownScaleWarning for each in caught))
-
-
-def record(settings: LayerwiseSettings) -> dict[str, Any]:
-    """Return the entries of `run.json` that say how a pretrained base was cut."""
-    return {"base_parts": settings.base_options().get("parts")}
+    scaled = not any(each.category is UnknownScaleWarning for each in caught)
+    return Base(stack, source, depth, scaled)
 
 
 def with_best_pixel_range(settings: S, base: Stack, trial: Trial) -> tuple[S, Stack]:
@@ -101,13 +99,11 @@ def _own_copy(settings: LayerwiseSettings, run: RunDirectory) -> Base | None:
     stack = run.finished_stack() if (settings.base or "").startswith(hub.SCHEME) else None
     if not (stack and (origin := stack.origin)):
         return None
-    if settings.base_layers not in (None, origin.layers):
-        return None
-    name = f"{origin.source}@{origin.revision}"
+    name, depth = f"{origin.source}@{origin.revision}", run.origin.get("base_depth", 0)
     if (
         settings.base not in (origin.source, name)
-        or not record(settings).items() <= run.origin.items()
+        or (settings.base_layers or depth) != origin.layers
     ):
         return None
     stack = stack.up_to(origin.layers, heads=()).replaced(trained_on=None)
-    return Base(stack, name, is_own_copy=True)
+    return Base(stack, name, depth, is_own_copy=True)

@@ -73,12 +73,12 @@ def train(
                 trial = Trial(prepared.data, FeatureCache(Path(folder)), "float32")
                 base = bases.looking(base, prepared.view)
                 settings, base = bases.with_best_pixel_range(settings, base, trial)
-        settings, digests = (
-            resolved(settings, run, prepared, named),
-            digests_of(prepared.data, base),
-        )
+        settings = resolved(settings, run, prepared, named)
+        digests = digests_of(prepared.data, base)
         stored.check_unchanged(run, settings, digests)
-        origin = digests | extension.record(prepared) | (bases.record(settings) if base else {})
+        origin = (
+            digests | extension.record(prepared) | ({"base_depth": named.depth} if named else {})
+        )
         listeners = standard_listeners(exporting, heading(settings), exit_tolerance)
         listeners += extension.listeners()
         if settings.patience:

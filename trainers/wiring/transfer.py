@@ -53,17 +53,10 @@ def train(settings: GreedySettings) -> Stack:
         # Half precision would overflow in some bases, and bfloat16 never does.
         policy = machine.policy if machine.precision == "bfloat16" else "float32"
         cache = FeatureCache(directory.feature_cache)
-        trial, stack = Trial(prepared.data, cache, policy), bases.looking(base.stack, prepared.view)
-        if not base.scaled:
-            settings, stack = bases.with_best_pixel_range(settings, stack, trial)
-        stack = stack if settings.image_size else trial.smallest_side(stack)
-        if (view := stack.preprocessing.view) != prepared.view:
-            splits = {name: split.stored() for name, split in prepared.data.splits().items()}
-            prepared = prepared._replace(data=prepared.data.with_splits(splits), view=view)
-
-        settings = dataclasses.replace(
-            run.resolved(settings, directory, prepared, base), momentum=None
-        )
+        trial = Trial(prepared.data, cache, policy)
+        settings, stack, prepared = _with_best_look(settings, base, prepared, trial)
+        settings = run.resolved(settings, directory, prepared, base)
+        settings = dataclasses.replace(settings, momentum=None)  # Tuning has no use for it.
         stored.check_unchanged(directory, settings, {"base": digests["base"]})
         if directory.origin.get("dataset") != digests["dataset"]:
             directory.drop_checkpoint()
@@ -72,7 +65,7 @@ def train(settings: GreedySettings) -> Stack:
         options = run.loop_options(settings)
         setup = set_up(tuning, machine, directory, stack, prepared, options, settings.feature_grid)
         flags = flagfile.render(dataclasses.replace(settings, overwrite=False))
-        directory.begin(settings.trainer, digests | bases.record(settings), flags)
+        directory.begin(settings.trainer, digests | {"base_depth": base.depth}, flags)
         answers, heading = Answers(), run.heading(settings)
         listeners = standard_listeners(exporting, heading, settings.exit_tolerance, answers)
         transfer = Transfer(setup, tuning, cache, policy, settings.cache_gb)
@@ -93,15 +86,26 @@ def _data(
     survey = Survey(source.train)
     view = view_for(settings.framing(), survey, base.preprocessing.view, random_crop=False)
     seen = provenance.trained_on(name, base, spec, source)
-    if (
-        earlier
-        and earlier.trained_on is not None
-        and directory.metrics.get("tuning", {}).get("kept")
-    ):
+    is_tuned = directory.metrics.get("tuning", {}).get("kept")
+    if is_tuned and earlier and earlier.trained_on is not None:
         seen = np.union1d(seen, earlier.trained_on)
     if np.mean([shape[0] * shape[1] for shape in survey.shapes]) <= view.height * view.width:
         spec = dataclasses.replace(spec, cache_gb=0)  # They are read sooner than their views.
     return preparing.by_content(source, spec, view, seen, directory.path, trained_model="base")
+
+
+def _with_best_look(
+    settings: GreedySettings, base: bases.Base, prepared: Prepared, trial: Trial
+) -> tuple[GreedySettings, Stack, Prepared]:
+    """Choose the base's pixel range and its size, where the flags leave them open."""
+    stack = bases.looking(base.stack, prepared.view)
+    if not base.scaled:
+        settings, stack = bases.with_best_pixel_range(settings, stack, trial)
+    stack = stack if settings.image_size else trial.smallest_side(stack)
+    if (view := stack.preprocessing.view) != prepared.view:
+        splits = {name: split.stored() for name, split in prepared.data.splits().items()}
+        prepared = prepared._replace(data=prepared.data.with_splits(splits), view=view)
+    return settings, stack, prepared
 
 
 def _check_same_problem(directory: RunDirectory, earlier: Stack, data: Data) -> None:
