@@ -11,6 +11,8 @@ from scipy import optimize, special
 from zoo.types import Tensor
 
 BINS = 10
+EXIT = "exit "
+"""Begins the key of a head's calibration for the pictures that early exit brings to it."""
 _MOST_LOGITS = 10**7
 # Before any picture is seen: the deviations of the scale's logarithm, and of each label's shift.
 _SCALE_PRIOR, _SHIFT_PRIOR = 1.0, 1.0

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from zoo import costs
+from zoo import calibration, costs
 from zoo.stack import Stack
 from zoo.tasks import Choice
 
@@ -57,13 +57,28 @@ def fit_thresholds(
     return chosen
 
 
+def calibrated(stack: Stack, predictions: Predictions, truth: np.ndarray) -> Stack:
+    """The stack, with each later exit calibrated on the pictures that leave by it.
+
+    Those are the ones that a lower head was unsure of, so a head is too sure of them.
+    """
+    exits = _exits(_sureness(stack, predictions), stack.exit_thresholds, stack.depth)
+    found = dict(stack.calibrations)
+    for layer in sorted({*stack.exit_thresholds, stack.depth})[1:]:
+        if (rows := exits == layer).any():
+            logits = np.asarray(stack.task.logits(predictions[layer][rows]))
+            found[f"{calibration.EXIT}{layer}"] = calibration.fit(logits, truth[rows])
+    return stack.replaced(calibrations=found)
+
+
 def outcome(stack: Stack, predictions: Predictions) -> tuple[np.ndarray, np.ndarray, float]:
     """Under the stack's thresholds: the answers, their layers, and the share of the arithmetic."""
     sure = _sureness(stack, predictions)
     exits = _exits(sure, stack.exit_thresholds, stack.depth)
     answers = predictions[stack.depth].copy()
-    for layer in stack.exit_thresholds:
-        answers[exits == layer] = predictions[layer][exits == layer]
+    for layer in np.unique(exits):
+        own = predictions[layer][exits == layer]
+        answers[exits == layer] = stack.recalibrated(own, f"{calibration.EXIT}{layer}")
     return answers, exits, _arithmetic(*costs.by_layer(stack), exits, stack.exit_thresholds)
 
 

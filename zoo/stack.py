@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from zoo.batching import Pictures, batched
-from zoo.calibration import Calibration, key_of
+from zoo.calibration import EXIT, Calibration, key_of
 from zoo.errors import InputError
 from zoo.layers import Ensemble, Preprocessing, refinements
 from zoo.pictures.scale import Scale
@@ -74,7 +74,10 @@ class Stack(keras.Model):
         self.task = task
         headed = set(map(str, self.headed_layers))
         self.calibrations = {
-            key: each for key, each in (calibrations or {}).items() if set(key.split(",")) <= headed
+            key: each
+            for key, each in (calibrations or {}).items()
+            if set(key.removeprefix(EXIT).split(",")) <= headed
+            and (self.exit_thresholds or not key.startswith(EXIT))
         }
         self.origin = origin and origin.up_to(len(self.blocks))
         shape: Shape = (None, *preprocessing.view.shape)
@@ -128,8 +131,8 @@ class Stack(keras.Model):
         return self.replaced(preprocessing=Preprocessing.from_config(config))
 
     def with_exits(self, thresholds: Mapping[int, float]) -> "Stack":
-        """The same network, with these `exit_thresholds`."""
-        return self.replaced(exit_thresholds=thresholds)
+        """The same network, with these `exit_thresholds` and no calibration made for others."""
+        return self.replaced(exit_thresholds={}).replaced(exit_thresholds=thresholds)
 
     def replaced(self, **changes: Any) -> "Stack":
         """A stack that shares this one's layers, but has other values for some arguments."""
@@ -138,17 +141,19 @@ class Stack(keras.Model):
     def answers(self, maps: Tensor, layer: int, training: bool = False) -> Tensor:
         """A head's calibrated probabilities, or its quantities, given its block's output."""
         head: Any = self.heads[layer - 1]
-        return self._calibrated(head(maps, training=training), [layer])
+        calibration = self.calibrations.get(key_of([layer]), Calibration())
+        return self.task.outputs(calibration(head(maps, training=training)))
 
     def vote(self, answers: Sequence[Tensor], heads: Sequence[int]) -> Tensor:
         """The ensemble of these heads' answers. A mean is less sure, so it is calibrated too."""
         mean = Ensemble(dtype="float32")(list(answers))
-        if len(heads) < 2 or key_of(heads) not in self.calibrations:
-            return mean
-        return self._calibrated(self.task.logits(mean), heads)
+        return self.recalibrated(mean, key_of(heads)) if len(heads) > 1 else mean
 
-    def _calibrated(self, logits: Tensor, heads: Sequence[int]) -> Tensor:
-        return self.task.outputs(self.calibrations.get(key_of(heads), Calibration())(logits))
+    def recalibrated(self, answers: Tensor, key: str) -> Tensor:
+        """Probabilities under the calibration that has this key, if there is one."""
+        if key not in self.calibrations:
+            return answers
+        return self.task.outputs(self.calibrations[key](self.task.logits(answers)))
 
     def propagate(
         self, inputs: Tensor, layer: int, heads: Sequence[int] = (), training: bool = False
@@ -172,11 +177,12 @@ class Stack(keras.Model):
         for block in self.blocks[done:layer]:
             maps = block(maps, training=False)
         batch = ops.shape(refinements.leading(maps))[:1]
-        answers = self.answers(maps, layer), ops.full(batch, layer, "int32")
+        own = self.answers(maps, layer)
+        answers = self.recalibrated(own, f"{EXIT}{layer}"), ops.full(batch, layer, "int32")
         if layer == self.depth:
             return answers
         assert isinstance(self.task, Choice), "Quantities have no thresholds."
-        unsure = self.task.sureness(answers[0]) < self.exit_thresholds[layer]
+        unsure = self.task.sureness(own) < self.exit_thresholds[layer]
 
         def deeper() -> tuple[Tensor, ...]:
             rows = ops.nonzero(unsure)[0]

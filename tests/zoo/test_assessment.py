@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import zoo
 from tests import helpers
-from zoo import calibration
+from zoo import calibration, early_exit
 from zoo.assessment import assess
 from zoo.tasks import Classes, Labels, Numbers
 
@@ -101,3 +101,21 @@ def test_a_calibration_holds_in_every_answer_and_survives_a_file(tmp_path):
     np.testing.assert_allclose(stack.predict(pictures, ensemble=True), vote, atol=1e-5)
     assert list(stack.up_to(2).calibrations) == ["2"]
     assert not {"calibrations", "task", "origin"} & set(plain.get_config())
+
+
+def test_a_later_exit_is_calibrated_on_the_harder_pictures_that_reach_it():
+    rng, truth = np.random.default_rng(0), np.zeros(2000, int)
+    easy, unsure = np.arange(2000) % 2 == 0, np.float32([0.4, 0.3, 0.3])
+    # The last head says 80% and is right that often: always on easy pictures, and 60% on others.
+    guesses = np.where(easy | (rng.random(2000) < 0.6), 0, 1)
+    last = np.float32(0.1 + 0.7 * np.eye(3)[guesses])
+    predictions = {1: np.where(easy[:, None], np.float32([0.98, 0.01, 0.01]), unsure), 3: last}
+    plain = helpers.random_stack().with_exits({1: 0.9})
+    stack = early_exit.calibrated(plain, predictions, truth)
+    answers, exits, _ = early_exit.outcome(stack, predictions)
+    assert answers[exits == 3].max(1) == pytest.approx(np.mean(guesses[~easy] == 0), abs=0.01)
+    pictures, scale = helpers.bars(4, 10, 3)[0], stack.calibrations["exit 3"].scale
+    late = stack.replaced(exit_thresholds={1: 2.0})
+    expected = special.softmax(scale * np.log(plain.predict(pictures)), 1)
+    np.testing.assert_allclose(late.predict(pictures, early_exit=True), expected, atol=1e-5)
+    assert not stack.with_exits({2: 0.5}).calibrations and not stack.up_to(3).calibrations

@@ -34,7 +34,9 @@ class EarlyExit(Listener):
             return
         thresholds = early_exit.fit_thresholds(state.stack, *unseen, self.tolerance)
         if thresholds != state.stack.exit_thresholds:
-            state.save_stack(state.stack.with_exits(thresholds))
+            stack = state.stack.with_exits(thresholds)
+            # A stack from before heads were calibrated keeps its answers.
+            state.save_stack(early_exit.calibrated(stack, *unseen) if stack.calibrations else stack)
         predictions = (answers.to_test(state, heads) or unseen).outputs
         outputs, exits, arithmetic = early_exit.outcome(state.stack, predictions)
         state.metrics["early_exit"] = self._scoring.scores(outputs) | {

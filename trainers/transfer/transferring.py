@@ -142,8 +142,8 @@ class Transfer:
             f"{before:.3f} to {after:.3f}. {verdict}"
         )
         evidence = {"pictures": int(held.sum()), "before": before, "after": after, "kept": kept}
-        evidence |= {"weights": _digest(base), "curve": results["curve"]}
-        return (tuned if kept else frozen), evidence
+        record = {"weights": _digest(base), "curve": results["curve"]}
+        return (tuned if kept else frozen), evidence | record
 
     def _steered(self, frozen: Fitted, rows: np.ndarray) -> Stack:
         """The base with a last head that knows only these pictures, and not those that judge."""
