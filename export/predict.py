@@ -1,4 +1,4 @@
-"""Give the class, labels or quantities of a picture, or of every picture in a folder."""
+"""Classify a picture or every picture in a folder, or give their labels or quantities."""
 
 import csv
 import dataclasses

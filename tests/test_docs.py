@@ -44,7 +44,7 @@ def desk(tmp_path_factory, tiny_npz):
     for name, kind in (("cat.jpg", "JPEG"), ("dog.png", "PNG")):
         (desk / name).write_bytes(helpers.encode(helpers.bars(1, 20, 3)[0][0], kind))
     helpers.train_tiny(tiny_npz, desk / "runs/quickstart-sample")
-    for name in ("mine", "photos-photos"):
+    for name in ("photos", "photos-photos"):
         (desk / "runs" / name).symlink_to("quickstart-sample")
     with contextlib.chdir(desk):
         run_command("export", "--model=cifar10_greedy", "--output=models")
