@@ -12,6 +12,7 @@ from trainers.transfer.features import FeatureCache
 from trainers.transfer.linear import Problem
 from zoo import Stack
 from zoo.layers import Preprocessing
+from zoo.pictures.view import View
 from zoo.pretrained.pixels import moments_for
 
 PIXEL_RANGES = (0, 255), (0, 1), (-1, 1)
@@ -67,9 +68,7 @@ class Trial:
         limit = own * (1 + _TOLERATED_SHARE) + _TOLERATED_LOSS
         for share in _SIDES:
             height, width = (round(side * share / stride) * stride for side in view.shape[:2])
-            smaller = dataclasses.replace(view, height=height, width=width)
-            look = base.preprocessing
-            variant = base.replaced(preprocessing=Preprocessing.of(smaller, look.mean, look.std))
+            variant = looking(base, dataclasses.replace(view, height=height, width=width))
             if min(height, width) < _SMALLEST_SIDE or (loss := self._loss(variant)) > limit:
                 break
             chosen = variant
@@ -82,6 +81,12 @@ class Trial:
                 f"{view.width}, and is faster. --image_size changes that."
             )
         return chosen
+
+
+def looking(base: Stack, view: View) -> Stack:
+    """Return a base with the view that suits a run's data."""
+    own = base.preprocessing
+    return base.replaced(preprocessing=Preprocessing.of(view, own.mean, own.std, own.whiten))
 
 
 def with_pixel_range(base: Stack, extremes: Sequence[int]) -> Stack:

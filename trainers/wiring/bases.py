@@ -10,8 +10,6 @@ from trainers.loop.run_directory import RunDirectory
 from trainers.settings import LayerwiseSettings
 from trainers.transfer.choosing import Trial, with_pixel_range
 from zoo import InputError, Stack
-from zoo.layers import Preprocessing
-from zoo.pictures.view import View
 from zoo.pretrained import hub
 from zoo.pretrained.keras_stack import UnknownScaleWarning
 
@@ -73,12 +71,6 @@ def with_best_pixel_range(settings: S, base: Stack, trial: Trial) -> tuple[S, St
         )
     chosen: dict[str, Any] = {"pixel_range": trial.pixel_range(base)}
     return dataclasses.replace(settings, **chosen), with_pixel_range(base, chosen["pixel_range"])
-
-
-def looking(base: Stack, view: View) -> Stack:
-    """Return a base with the view that suits a run's data."""
-    own = base.preprocessing
-    return base.replaced(preprocessing=Preprocessing.of(view, own.mean, own.std, own.whiten))
 
 
 def check_size(base: Stack, size: tuple[int, ...] | None) -> None:

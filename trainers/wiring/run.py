@@ -24,7 +24,7 @@ from trainers.loop.run_directory import RunDirectory
 from trainers.loop.setup import LoopOptions, digests_of, prepare_data, set_up
 from trainers.report.page import Heading
 from trainers.settings import LayerwiseSettings
-from trainers.transfer.choosing import Trial
+from trainers.transfer.choosing import Trial, looking
 from trainers.transfer.features import FeatureCache
 from trainers.wiring import bases, optimizers, provenance, stored
 from trainers.wiring.extension import Extension
@@ -71,7 +71,7 @@ def train(
         if base and named and not named.scaled:
             with tempfile.TemporaryDirectory(dir=run.path) as folder:
                 trial = Trial(prepared.data, FeatureCache(Path(folder)), "float32")
-                base = bases.looking(base, prepared.view)
+                base = looking(base, prepared.view)
                 settings, base = bases.with_best_pixel_range(settings, base, trial)
         settings = resolved(settings, run, prepared, named)
         digests = digests_of(prepared.data, base)

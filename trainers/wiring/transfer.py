@@ -16,7 +16,7 @@ from trainers.listeners.standard import standard_listeners
 from trainers.loop.run_directory import RunDirectory
 from trainers.loop.setup import digests_of, set_up
 from trainers.settings import GreedySettings
-from trainers.transfer.choosing import Trial
+from trainers.transfer.choosing import Trial, looking
 from trainers.transfer.features import FeatureCache
 from trainers.transfer.transferring import Transfer
 from trainers.transfer.tuning import Tuning
@@ -98,7 +98,7 @@ def _with_best_look(
     settings: GreedySettings, base: bases.Base, prepared: Prepared, trial: Trial
 ) -> tuple[GreedySettings, Stack, Prepared]:
     """Choose the base's pixel range and its size, where the flags leave them open."""
-    stack = bases.looking(base.stack, prepared.view)
+    stack = looking(base.stack, prepared.view)
     if not base.scaled:
         settings, stack = bases.with_best_pixel_range(settings, stack, trial)
     stack = stack if settings.image_size else trial.smallest_side(stack)
