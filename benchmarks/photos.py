@@ -1,13 +1,15 @@
 """`photos.cfg` beside `transformers` with scikit-learn: whole commands, on the same splits.
 
-    python -m benchmarks.photos DATA [SET ...] [--base NAME] [--tune always] [--peers float32 ...]
+    python -m benchmarks.photos DATA [SET ...] [--base NAME] [--ours WAY ...] [--peers WAY ...]
 
 DATA holds imagenette/, caltech101/, and the .npz files of Fashion-MNIST, CIFAR-10 and MNIST. Of
 those three, the first 100 training and the first 200 test pictures of each class are used. It needs
-the `benchmark` and `hub` extras. The base is downloaded before anything is timed.
+the `benchmark` and `hub` extras. The base is downloaded before anything is timed. Our way `again`
+follows `default` in the same run directory, after 1% more pictures have been added to a folder.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,6 +17,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import zoo
 from benchmarks.common import record, train
@@ -23,6 +26,7 @@ from trainers.data.options import DataSpec
 
 SETS = "imagenette", "caltech101", "fashion_mnist", "cifar10", "mnist"
 A_CLASS = {"train": 100, "test": 200}
+WAYS = {"default": [], "again": [], "float32": ["--precision=float32"], "tuned": ["--tune=always"]}
 
 
 def prepared(data: Path, name: str, folder: Path) -> tuple[Path, Path]:
@@ -40,7 +44,16 @@ def prepared(data: Path, name: str, folder: Path) -> tuple[Path, Path]:
             rows = np.concatenate([np.flatnonzero(labels == each)[:count] for each in range(10)])
             arrays |= {f"x_{side}": whole[f"x_{side}"][rows], f"y_{side}": labels[rows]}
     np.savez(splits, **arrays)
-    return data / name if (data / name).is_dir() else splits, splits
+    is_folder = (data / name).is_dir()
+    return shutil.copytree(data / name, folder / name) if is_folder else splits, splits
+
+
+def add_pictures(splits: Path, data: Path, copy: Path) -> None:
+    """Add every hundredth training picture to a copy of a folder again, as its left half."""
+    for path in map(Path, np.load(splits)["x_train"][::100]):
+        with Image.open(path) as picture:
+            half = picture.crop((0, 0, picture.width // 2, picture.height))
+            half.save((copy / path.relative_to(data)).with_name(f"half_{path.stem}.png"))
 
 
 def peer(base: str, splits: Path, precision: str) -> dict[str, float]:
@@ -67,7 +80,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("sets", nargs="*", default=SETS)
     parser.add_argument("--base", default="facebook/dinov2-small")
-    parser.add_argument("--tune", default="auto")
+    parser.add_argument("--ours", nargs="*", choices=WAYS, default=["default"])
     parser.add_argument("--peers", nargs="*", default=["float32", "bfloat16"])
     given = parser.parse_args()
     zoo.load(f"hf://{given.base}")
@@ -76,8 +89,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             dataset, splits = prepared(given.data, name, Path(folder))
             found = {f"peer {each}": peer(given.base, splits, each) for each in given.peers}
-            run = Path(folder, "run")
-            found[f"tune {given.tune}"] = ours(given.base, dataset, run, f"--tune={given.tune}")
+            for way in given.ours:
+                if way == "again":
+                    add_pictures(splits, given.data / name, dataset)
+                run = Path(folder, "default" if way == "again" else way)
+                found[way] = ours(given.base, dataset, run, *WAYS[way])
         for way, figures in found.items():
             row = {"set": name, "base": given.base, "way": way}
             record("photos", row | blank | figures, key=list(row))
