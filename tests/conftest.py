@@ -7,6 +7,11 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+from export.cli import processor
+
+# As in a command, whose weights some tests compare with this process's, bit for bit.
+processor.prefer_onednn()
+
 import hypothesis
 import pytest
 import tensorflow as tf

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from zoo import Stack
 
 
-def train(settings: GreedySettings) -> "Stack":
+def train(settings: GreedySettings) -> Stack:
     """Start, resume or grow the run that `settings` describes, and return its stack."""
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
     from trainers.wiring import run, transfer

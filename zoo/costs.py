@@ -14,7 +14,7 @@ _BATCH_NUMBERS, _LARGEST_BATCH = 2**22, 256
 def by_layer(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
     """The multiply-adds of the blocks and of the heads, indexed by layer. Layer 0 has none."""
     shapes = [stack.output_shapes(layer) for layer in range(stack.depth + 1)]
-    blocks = map(multiply_adds, stack.blocks, shapes)
+    blocks = map(multiply_adds, stack.blocks, shapes[:-1], strict=True)
     pairs = zip(stack.heads, shapes[1:], strict=True)
     heads = (0 if head is None else multiply_adds(head, shape) for head, shape in pairs)
     return np.array([0, *blocks]), np.array([0, *heads])

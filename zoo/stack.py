@@ -108,33 +108,33 @@ class Stack(keras.Model):
             shape = refinements.output_shape(block, shape)
         return shape
 
-    def extended(self, block: keras.Layer, head: keras.Layer | None) -> "Stack":
+    def extended(self, block: keras.Layer, head: keras.Layer | None) -> Stack:
         """A stack with one more layer. It shares the others' weights."""
         return self.replaced(
             blocks=[*self.blocks, block], heads=[*self.heads, head], exit_thresholds={}
         )
 
-    def up_to(self, layer: int, heads: Iterable[int] | None = None) -> "Stack":
+    def up_to(self, layer: int, heads: Iterable[int] | None = None) -> Stack:
         """The first layers, sharing their weights; with the heads of these layers, or all."""
         kept = set(self.headed_layers if heads is None else heads)
         chosen = [head if n in kept else None for n, head in enumerate(self.heads[:layer], 1)]
         return self.replaced(blocks=self.blocks[:layer], heads=chosen, exit_thresholds={})
 
-    def frozen(self) -> "Stack":
+    def frozen(self) -> Stack:
         """A copy for inference, with batch norm folded into the convolutions."""
         heads = [None if head is None else refinements.frozen(head) for head in self.heads]
         return self.replaced(blocks=list(map(refinements.frozen, self.blocks)), heads=heads)
 
-    def for_views(self) -> "Stack":
+    def for_views(self) -> Stack:
         """The same network, for pictures that are its views already: scaled and cropped."""
         config = self.preprocessing.get_config() | {"crop_fraction": 1.0, "scale": Scale()}
         return self.replaced(preprocessing=Preprocessing.from_config(config))
 
-    def with_exits(self, thresholds: Mapping[int, float]) -> "Stack":
+    def with_exits(self, thresholds: Mapping[int, float]) -> Stack:
         """The same network, with these `exit_thresholds` and no calibration made for others."""
         return self.replaced(exit_thresholds={}).replaced(exit_thresholds=thresholds)
 
-    def replaced(self, **changes: Any) -> "Stack":
+    def replaced(self, **changes: Any) -> Stack:
         """A stack that shares this one's layers, but has other values for some arguments."""
         return Stack(**{name: getattr(self, name) for name in _ARGUMENTS} | changes)
 
@@ -304,7 +304,7 @@ class Stack(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Stack":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Stack:
         parts = ("preprocessing", "blocks", "heads")
         deserialize = keras.saving.deserialize_keras_object
         made = {part: deserialize(config[part], custom_objects) for part in parts}

@@ -120,7 +120,7 @@ def is_keras_model(source: str | os.PathLike[str]) -> bool:
     try:
         with zipfile.ZipFile(Path(source).expanduser()) as archive:
             kind = json.loads(archive.read("config.json"))["class_name"]
-    except (OSError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+    except OSError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError:
         return False
     return kind != Stack.__name__ and source not in presets()
 

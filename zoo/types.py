@@ -1,12 +1,12 @@
 """Names for annotations."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 """A tensor of the Keras back end in use."""
 
-Shape: TypeAlias = tuple[Any, ...]
+type Shape = tuple[Any, ...]
 """A static shape, in which an unknown length is None."""
 
-Seed: TypeAlias = Any
+type Seed = Any
 """A stateless seed: an integer, or a pair of them."""

@@ -9,25 +9,23 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from absl import flags
 
 from export.cli import console, flagfile, names, processor
 from export.cli.settings import FlagError, Settings, spell
 
-S = TypeVar("S", bound=Settings)
-
 HELP_FLAGS = frozenset({"-h", "--help", "-help", "--helpfull", "--helpshort"})
 
 
-def run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
+def run[S: Settings](work: Callable[[S], object], kind: type[S], description: str | None) -> None:
     """Call `work` with the settings that the command line gives."""
     with console.outliving_readers():
         _run(work, kind, description)
 
 
-def _run(work: Callable[[S], object], kind: type[S], description: str | None) -> None:
+def _run[S: Settings](work: Callable[[S], object], kind: type[S], description: str | None) -> None:
     if HELP_FLAGS & set(sys.argv[1:]):
         print(names.reworded(usage(kind, description or "")))
         return
@@ -45,7 +43,7 @@ def _run(work: Callable[[S], object], kind: type[S], description: str | None) ->
         _fail(str(interrupt) or "Interrupted.", getattr(interrupt, "status", 130), prefix="")
 
 
-def parse(kind: type[S], arguments: Sequence[str]) -> S:
+def parse[S: Settings](kind: type[S], arguments: Sequence[str]) -> S:
     """Settings from arguments. A flag on the command line overrides every flagfile."""
     values = flags.FlagValues()
     values.set_gnu_getopt()

@@ -119,7 +119,7 @@ class Progress:
             line = f"{self._done / self._total:.0%}, {rate:,.0f} pictures/s, {left} left, {note}"
             say(f"{self._title}: {line.removesuffix(', ')}")
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:

@@ -113,7 +113,7 @@ class Flag:
             return local_path(self.name, text) if self.about.path else text
         try:
             value = _BOOLEANS[text.lower()] if self.kind is bool else self.kind(text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             hint = ": one only, with a point for decimals" * (self.kind is float and "," in text)
             raise self._error(text, _EXPECTED[self.kind] + hint) from None
         low, high = self.about.minimum, self.about.maximum

@@ -51,7 +51,9 @@ class Cache(Reader):
         """
 
         def read(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-            return np.array(list(map(self._read_box, rows.tolist(), boxes.tolist())), object)
+            return np.array(
+                list(map(self._read_box, rows.tolist(), boxes.tolist(), strict=True)), object
+            )
 
         items = tf.numpy_function(read, [rows, boxes], tf.string, stateful=False)
         return tf.ensure_shape(items, rows.shape)

@@ -57,7 +57,7 @@ def load(path: Path, choose: Callable[[list[str]], dict[str, str]]) -> dict[str,
             )
         with np.load(path, allow_pickle=False) as archive:
             return {name: archive[key] for name, key in choose(list(archive)).items()}
-    except (zipfile.BadZipFile, zlib.error, EOFError):
+    except zipfile.BadZipFile, zlib.error, EOFError:
         raise InputError(f"{path} is no .npz, or is damaged. Save it with np.savez.") from None
     except InputError:
         raise

@@ -62,7 +62,7 @@ class Reader:
         """The name of a picture that cannot be used, and why, as far as that is known."""
         return f"{self.name(row)}: it cannot be read as a picture."
 
-    def source(self, rows: np.ndarray) -> tuple["Reader", np.ndarray]:
+    def source(self, rows: np.ndarray) -> tuple[Reader, np.ndarray]:
         """The reader and rows where these pictures are stored, which a cache only copies."""
         return self, rows
 
@@ -70,7 +70,7 @@ class Reader:
         """For files, something quick to find that changes whenever their contents do."""
         raise NotImplementedError
 
-    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> "Reader | None":
+    def joined(self, rows: np.ndarray, other: Any, other_rows: np.ndarray) -> Reader | None:
         """A reader of these rows and then those of another of its kind, if they can share one."""
         raise NotImplementedError
 

@@ -39,7 +39,7 @@ class Split:
     groups: np.ndarray | None = None
 
     @classmethod
-    def whole(cls, reader: Reader, labels: np.ndarray) -> "Split":
+    def whole(cls, reader: Reader, labels: np.ndarray) -> Split:
         """All of a reader's rows."""
         return cls(reader, np.arange(len(labels)), np.asarray(labels, np.int32))
 
@@ -62,12 +62,12 @@ class Split:
         """A number for each picture, which only its copies and its group share."""
         return self.contents if self.originals is None else self.originals
 
-    def take(self, positions: np.ndarray) -> "Split":
+    def take(self, positions: np.ndarray) -> Split:
         """The examples at these positions, or where this mask is true."""
         columns = {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return dataclasses.replace(self, **{name: c[positions] for name, c in columns.items()})
 
-    def stored(self) -> "Split":
+    def stored(self) -> Split:
         """The same examples, read from where they are stored and not from a cache."""
         reader, rows = self.reader.source(self.rows)
         return dataclasses.replace(self, reader=reader, rows=rows, descriptions=None)
@@ -79,7 +79,7 @@ class Split:
         rank, sizes = ranks(self.labels[order])
         return order[np.argsort(rank * (rank >= first) / sizes, kind="stable")]
 
-    def divide(self, count: int, seed: int, first: int = 1) -> tuple["Split", "Split"]:
+    def divide(self, count: int, seed: int, first: int = 1) -> tuple[Split, Split]:
         """The first `count` examples of the `ranking`, and the rest."""
         order = self.ranking(seed, first)
         return self.take(np.sort(order[:count])), self.take(np.sort(order[count:]))
@@ -108,7 +108,7 @@ class Data:
     task: Task = Classes()
 
     @classmethod
-    def of(cls, class_names: list[str], splits: dict[str, Split]) -> "Data":
+    def of(cls, class_names: list[str], splits: dict[str, Split]) -> Data:
         """A data set with these splits, which are named as in `splits`."""
         return cls(class_names, splits["train"], splits.get("validation"), splits.get("test"))
 
@@ -122,18 +122,18 @@ class Data:
         named = {"train": self.train, "validation": self.validation, "test": self.test}
         return {name: split for name, split in named.items() if split is not None}
 
-    def with_splits(self, splits: dict[str, Split | None] | dict[str, Split]) -> "Data":
+    def with_splits(self, splits: dict[str, Split | None] | dict[str, Split]) -> Data:
         """The same data set with these splits alone. An empty one counts as none."""
         train, validation, test = (splits.get(n) or None for n in ("train", "validation", "test"))
         assert train is not None
         return dataclasses.replace(self, train=train, validation=validation, test=test)
 
-    def limited(self, count: int | None, seed: int) -> "Data":
+    def limited(self, count: int | None, seed: int) -> Data:
         """At most `count` examples of each split, from all of its classes."""
         splits = self.splits().items()
         return self.with_splits({n: s.divide(count or len(s), seed)[0] for n, s in splits})
 
-    def only(self, names: Sequence[str] | None) -> "Data":
+    def only(self, names: Sequence[str] | None) -> Data:
         """The classes with these names, numbered afresh; or all of them."""
         if not names:
             return self

@@ -34,7 +34,7 @@ class Survey:
         for row, data in self._files(self._rows) if self._reader.encoded else ():
             try:
                 image = files.opened(data)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 continue
             size = image.size if exif.orientation(data) > 4 else image.size[::-1]
             self.shapes.append((*size, 1 if Image.getmodebase(image.mode) == "L" else 3))

@@ -148,7 +148,7 @@ def _lists(column: Column) -> list[list[str]]:
 def _listed(cell: str, separator: str) -> list[str]:
     try:
         found = json.loads(cell) if cell[:1] in ("[", "{") else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         found = [each.strip("'\" ") for each in cell[1:-1].split(",")] if cell[-1] == "]" else None
     found = found.get("choices") if isinstance(found, dict) else found  # As Label Studio has it.
     names = found if isinstance(found, list) else cell.split(separator)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _CACHE_GB = 4.0
 
 
-def evaluated(stack: Stack, settings: "EvaluateSettings") -> dict[str, Any]:
+def evaluated(stack: Stack, settings: EvaluateSettings) -> dict[str, Any]:
     """Return the contents of the JSON file. Only pictures that are new to the stack are scored."""
     stack = stack.frozen()
     answer = stack.classifier(settings.layer, settings.ensemble, settings.early_exit)
@@ -84,7 +84,7 @@ def _files(splits: list[Split]) -> list[str]:
     return [split.reader.name(row) for split in splits for row in split.rows]
 
 
-def _read(stack: Stack, settings: "EvaluateSettings") -> tuple[Data, list[Split]]:
+def _read(stack: Stack, settings: EvaluateSettings) -> tuple[Data, list[Split]]:
     """The data set, and the splits of it that are asked for."""
     spec = settings.manifest_spec()
     if paths.is_manifest(settings.dataset):

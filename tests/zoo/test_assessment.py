@@ -26,7 +26,7 @@ def test_the_scores_of_classes_are_scikit_learns(seed):
     outputs, truth = rng.dirichlet([1] * 4, 15), rng.integers(0, 4, 15)
     found, guesses = assess(Classes(), outputs, truth, "abcd"), outputs.argmax(1)
     theirs = metrics.precision_recall_fscore_support(
-        truth, guesses, labels=range(4), zero_division=np.nan
+        truth, guesses, labels=range(4), average=None, zero_division=np.nan
     )
     np.testing.assert_allclose(
         [column(found, k) for k in ("precision", "recall", "f1", "pictures")], theirs

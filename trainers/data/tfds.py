@@ -67,7 +67,7 @@ def is_prepared(spec: DataSpec) -> bool:
 def _builder(spec: DataSpec, hint: str) -> Any:
     try:
         return tfds.builder(spec.dataset, data_dir=spec.data_dir)
-    except (tfds.core.DatasetNotFoundError, ValueError):
+    except tfds.core.DatasetNotFoundError, ValueError:
         names = ["sample", *tfds.list_builders(with_community_datasets=False)]
         close = difflib.get_close_matches(spec.dataset, names, 1, cutoff=0.8)
         raise InputError(

@@ -50,7 +50,7 @@ class Machine:
         replicas: int | None = None,
         precision: str = "auto",
         by_layers: bool = False,
-    ) -> "Machine":
+    ) -> Machine:
         """Check a request against the devices, and set them up. Call it before any computation.
 
         Args:
@@ -155,7 +155,7 @@ def _workers() -> int:
         count = len(cluster.get("chief", ())) + len(cluster.get("worker", ()))
         if count > 1:
             cluster[config["task"]["type"]][config["task"]["index"]]
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         raise InputError(
             'TF_CONFIG is malformed. Write it as {"cluster": {"worker": ["HOST:PORT", ...]}, '
             '"task": {"type": "worker", "index": 0}}.'

@@ -70,7 +70,7 @@ def _driver_report() -> list[str]:
         return subprocess.check_output(
             query, stderr=subprocess.DEVNULL, text=True, timeout=20
         ).splitlines()
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return []
 
 

@@ -38,7 +38,7 @@ class Plan:
         """The steps of `layer`. It should stay as it is afterwards, while others train on."""
         return at_layer(self.layer_steps or (self.steps,), self.layer)
 
-    def above(self, count: int) -> "Plan":
+    def above(self, count: int) -> Plan:
         """Return the plan for the layers that begin `count` layers higher."""
         return dataclasses.replace(self, layer=self.layer + count)
 

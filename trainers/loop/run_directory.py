@@ -76,7 +76,7 @@ class RunDirectory:
         """Whether it has a `run.json` that another program did not write. It may be damaged."""
         try:
             return "format" in json.loads((self.path / "run.json").read_bytes())
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return (self.path / FLAGS_FILE).exists()
         except OSError:
             return False
@@ -117,7 +117,7 @@ class RunDirectory:
     def _json(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads((self.path / name).read_text(encoding="utf-8")))
-        except (ValueError, TypeError, FileNotFoundError):
+        except ValueError, TypeError, FileNotFoundError:
             raise InputError(
                 f"{self.path / name} is missing or damaged. Restore it, or use another --run_dir."
             ) from None

@@ -87,7 +87,7 @@ class Optimization:
         blocks: Sequence[keras.Layer],
         head: keras.Layer,
         plan: Plan,
-        for_head: "Optimization | None" = None,
+        for_head: Optimization | None = None,
     ) -> list[WeightGroup]:
         """Return a group for each run of neighbouring blocks that have the same pace.
 

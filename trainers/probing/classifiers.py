@@ -30,7 +30,7 @@ def scaled(train: Examples, *others: Examples | None) -> list[Any]:
 def linear(train: Examples, validation: Examples | None, test: Examples) -> np.ndarray:
     def fit(c: float) -> Any:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return LogisticRegression(C=c, max_iter=300).fit(*train)
+            return LogisticRegression(alpha=1 / c, max_iter=300).fit(*train)
 
     return _tuned(fit, (10, 1, 100), validation, test)
 

@@ -33,7 +33,7 @@ class GaussianSVM:
     def __init__(self, cost: float) -> None:
         self.cost = cost
 
-    def fit(self, features: np.ndarray, labels: np.ndarray) -> "GaussianSVM":
+    def fit(self, features: np.ndarray, labels: np.ndarray) -> GaussianSVM:
         # Given one array twice, NumPy computes half the product and is slow to mirror it.
         held = len(labels) <= _LARGEST_KERNEL
         whole = gaussian_kernel(features, features.copy()) if held else None

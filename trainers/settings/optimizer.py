@@ -161,7 +161,7 @@ class OptimizerSettings(Settings):
         if self.optimizer in PATH_OPTIMIZERS:
             raise FlagError("A path norm cannot bound batch norm. Add --nobatch_norm.")
 
-    def on_schedule(self, optimizer: Optimizer, **flags: Any) -> "OptimizerSettings":
+    def on_schedule(self, optimizer: Optimizer, **flags: Any) -> OptimizerSettings:
         """Another optimizer, whose rate rises and falls with this one's."""
         shared = {
             name: getattr(self, name) for name in ("warmup", "rate_drops", "rate_drop_factor")

@@ -35,7 +35,7 @@ class Linear(NamedTuple):
     bias: np.ndarray
     unseen: np.ndarray
 
-    def moved(self, scale: np.ndarray | float, shift: np.ndarray | float) -> "Linear":
+    def moved(self, scale: np.ndarray | float, shift: np.ndarray | float) -> Linear:
         """Return the model whose logits are these times `scale`, plus `shift`."""
         kernel, bias, unseen = (np.asarray(each * scale, "float32") for each in self)
         return Linear(kernel, bias + np.float32(shift), unseen + np.float32(shift))
@@ -123,7 +123,7 @@ class Problem:
         for outputs, truth in zip(model.unseen.T, self.split.truth.T, strict=True):
             # Two made-up pictures give every label both answers, and a slope that rises.
             given = np.append(outputs[self.judged], (-1, 1))[:, None]
-            line = LogisticRegression(C=10).fit(given, np.append(truth[self.judged], (0, 1)))
+            line = LogisticRegression(alpha=0.1).fit(given, np.append(truth[self.judged], (0, 1)))
             lines.append((max(line.coef_.item(), 0), line.intercept_.item()))
         return model.moved(*np.transpose(lines))
 
@@ -140,7 +140,7 @@ class Problem:
 
         def fitted(cost: float, rows: np.ndarray | slice) -> Linear:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                model.set_params(C=cost).fit(features[rows], truth[rows], weights[rows])
+                model.set_params(alpha=1 / cost).fit(features[rows], truth[rows], weights[rows])
             missing = self.width - len(model.coef_)  # Two classes get a single logit.
             kernel, bias = np.pad(model.coef_.T, [(0, 0), (missing, 0)]), model.intercept_
             bias = np.pad(bias, (missing, 0))

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import zoo
 from trainers.loop.run_directory import RunDirectory
@@ -14,8 +14,6 @@ from zoo.pretrained import hub
 from zoo.pretrained.keras_stack import UnknownScaleWarning
 
 _SMALLEST = 32
-
-S = TypeVar("S", bound=LayerwiseSettings)
 
 
 class Base(NamedTuple):
@@ -62,7 +60,9 @@ def base_of(settings: LayerwiseSettings, run: RunDirectory) -> Base | None:
     return Base(stack, source, depth, scaled)
 
 
-def with_best_pixel_range(settings: S, base: Stack, trial: Trial) -> tuple[S, Stack]:
+def with_best_pixel_range[S: LayerwiseSettings](
+    settings: S, base: Stack, trial: Trial
+) -> tuple[S, Stack]:
     """Choose the values that a base is given, where nothing says which it expects."""
     if "pixel_range" not in settings.flags():
         raise InputError(

@@ -1,6 +1,6 @@
 """What a command may add to the usual steps of `trainers.wiring.run.train`."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from trainers.data.options import Framing
 from trainers.data.preparing import Prepared
@@ -8,10 +8,8 @@ from trainers.loop.listener import Listener
 from trainers.loop.run_directory import RunDirectory
 from trainers.settings import LayerwiseSettings
 
-S = TypeVar("S", bound=LayerwiseSettings)
 
-
-class Extension(Generic[S]):
+class Extension[S: LayerwiseSettings]:
     """Adds nothing. A subclass overrides the steps that concern it, which come in this order."""
 
     def settled(self, settings: S, run: RunDirectory) -> S:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
@@ -11,8 +11,6 @@ from trainers.methods.optimization import Optimization, Rates
 from trainers.per_layer import at_layer
 from trainers.settings import OptimizerSettings
 from zoo import constraints, optimizers
-
-S = TypeVar("S", bound=OptimizerSettings)
 
 # What adaptive steps clip to, for the optimizers whose steps grow with the gradient.
 _LONGEST_GRADIENT = 1.0
@@ -30,7 +28,7 @@ SETS: dict[str, type[constraints.ConstraintSet]] = {
 }
 
 
-def with_defaults(settings: S) -> S:
+def with_defaults[S: OptimizerSettings](settings: S) -> S:
     """Fill in the learning rate and the momentum, and turn on adaptive steps where needed."""
     momentum = 0.6 if settings.optimizer == "orthogonal" else 0.9
     return dataclasses.replace(

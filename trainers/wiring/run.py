@@ -6,7 +6,7 @@ import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from export.cli import flagfile
 from export.cli.settings import spell
@@ -30,10 +30,8 @@ from trainers.wiring import bases, optimizers, provenance, stored
 from trainers.wiring.extension import Extension
 from zoo import InputError, Stack
 
-S = TypeVar("S", bound=LayerwiseSettings)
 
-
-def train(
+def train[S: LayerwiseSettings](
     settings: S,
     make_method: Callable[[S], Method],
     exit_tolerance: float = 0.0,
@@ -125,7 +123,9 @@ def _data(
     )
 
 
-def resolved(settings: S, run: RunDirectory, prepared: Prepared, base: bases.Base | None) -> S:
+def resolved[S: LayerwiseSettings](
+    settings: S, run: RunDirectory, prepared: Prepared, base: bases.Base | None
+) -> S:
     """Return the settings as `flags.cfg` has them: no default left open, and no relative path."""
     pictures, fewest, most = settings.length_without_epochs()
     epochs, view = math.ceil(pictures / len(prepared.data.train)), prepared.view

@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TypeVar
 
 from export.cli import command, flagfile
 from export.cli.settings import FlagError, spell
@@ -10,8 +9,6 @@ from trainers.data import sources
 from trainers.loop.run_directory import FLAGS_FILE, Choice, RunDirectory
 from trainers.settings import DataSettings, LayerwiseSettings
 from zoo import InputError
-
-S = TypeVar("S", bound=LayerwiseSettings)
 
 
 def path_for(settings: LayerwiseSettings) -> Path:
@@ -24,7 +21,7 @@ def path_for(settings: LayerwiseSettings) -> Path:
     return beside if taken or beside.is_dir() else usual
 
 
-def settings_of(run: RunDirectory, kind: type[S]) -> S:
+def settings_of[S: LayerwiseSettings](run: RunDirectory, kind: type[S]) -> S:
     """Return the settings that a run last ran with."""
     run.check_trainer(kind.trainer)
     try:
@@ -61,7 +58,7 @@ def check_unchanged(
     run.check_unchanged(was, now, digests or {}, prefix="--")
 
 
-def with_stored_choices(settings: S, run: RunDirectory) -> S:
+def with_stored_choices[S: LayerwiseSettings](settings: S, run: RunDirectory) -> S:
     """Fill in what a run has chosen for itself before, and for a new one whether to balance."""
     if not _begun(run):
         balance = settings.needs_labels if settings.balance is None else settings.balance
@@ -73,7 +70,7 @@ def with_stored_choices(settings: S, run: RunDirectory) -> S:
     return dataclasses.replace(settings, **{name: getattr(stored, name) for name in unset})
 
 
-def with_stored_defaults(settings: S, run: RunDirectory) -> S:
+def with_stored_defaults[S: LayerwiseSettings](settings: S, run: RunDirectory) -> S:
     """Fill in the flags whose defaults have changed since a run of format 1 began."""
     stored = settings_of(run, type(settings))
     names = "image_size", "crop_fraction", "fit", "epochs", "learning_rate"

@@ -140,7 +140,7 @@ class ConstraintSet:
         return {"radius": self.radius, "expansion": self._given_expansion}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "ConstraintSet":
+    def from_config(cls, config: dict[str, Any]) -> ConstraintSet:
         return cls(**config)
 
 

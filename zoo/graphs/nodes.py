@@ -1,16 +1,16 @@
 """The private record that Keras keeps of every call on symbolic tensors."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
 from zoo import keras_hooks
 
-Symbol: TypeAlias = Any
+type Symbol = Any
 """A `keras.KerasTensor`."""
 
-Node: TypeAlias = Any
+type Node = Any
 """One call: its `operation`, `input_tensors`, `outputs` and `arguments`."""
 
 _USER = "Reading a model's graph"

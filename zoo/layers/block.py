@@ -28,7 +28,7 @@ class Block(keras.layers.Layer):
         """The block's maps, averaged to a grid and flattened."""
         return refinements.averaged(maps, grid)
 
-    def frozen(self) -> "Block":
+    def frozen(self) -> Block:
         """A copy for inference."""
         return refinements.untrainable(self)
 
@@ -98,7 +98,7 @@ class GreedyBlock(Block):
         # ReLU commutes with the maximum, and in this order it fuses into the convolution.
         return pool(self._convolve(maps, *self._folded_weights(), relu=True))
 
-    def frozen(self) -> "GreedyBlock":
+    def frozen(self) -> GreedyBlock:
         """A copy for inference, with batch norm folded into its kernel and bias."""
         check_built(self)
         weights = [weight for weight in self._folded_weights() if weight is not None]

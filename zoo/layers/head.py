@@ -106,7 +106,7 @@ class AuxiliaryHead(keras.layers.Layer):
             units = ops.relu(units)
         return ops.cast(self.dense[-1](units), "float32")
 
-    def frozen(self) -> "AuxiliaryHead":
+    def frozen(self) -> AuxiliaryHead:
         """A copy for inference, with every batch norm folded into the kernel beside it."""
         check_built(self)
         config = self.get_config()
@@ -159,7 +159,7 @@ class AuxiliaryHead(keras.layers.Layer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "AuxiliaryHead":
+    def from_config(cls, config: dict[str, Any]) -> AuxiliaryHead:
         # The head builds its blocks itself, so that their weights are named after it.
         blocks = [GreedyBlock.from_config(block["config"]) for block in config["blocks"]]
         return super().from_config(config | {"blocks": blocks})

@@ -25,7 +25,7 @@ class LinearHead(keras.layers.Layer):
         self.units, self.grid = units, grid
 
     @classmethod
-    def of(cls, kernel: np.ndarray, bias: np.ndarray, shape: Shape, **options: Any) -> "LinearHead":
+    def of(cls, kernel: np.ndarray, bias: np.ndarray, shape: Shape, **options: Any) -> LinearHead:
         """Return a head with these weights, for inputs of this shape."""
         head = cls(len(bias), **options)
         head.build(shape)

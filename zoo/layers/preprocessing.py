@@ -50,7 +50,7 @@ class Preprocessing(keras.layers.Layer):
     @classmethod
     def of(
         cls, view: View, mean: Sequence[float], std: Sequence[float], whiten: bool = False
-    ) -> "Preprocessing":
+    ) -> Preprocessing:
         """The preprocessing that looks at pictures through this view."""
         options = view.crop_fraction, whiten, view.stretch, view.scale, view.interpolation
         return cls(view.shape[:2], mean, std, *options, name="preprocessing")

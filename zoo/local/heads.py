@@ -1,7 +1,7 @@
 """The head of each part: the user's own, or one that is designed for the model."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
@@ -16,7 +16,7 @@ from zoo.local.predictors import predictor
 from zoo.local.ranges import activations
 from zoo.types import Tensor
 
-Choice: TypeAlias = Callable[[Cut], keras.Layer] | keras.Layer | Sequence[Any] | None
+type Choice = Callable[[Cut], keras.Layer] | keras.Layer | Sequence[Any] | None
 """What `zoo.Layerwise` takes as its `head`."""
 
 

@@ -186,7 +186,7 @@ class Layerwise(keras.Model):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Layerwise":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Layerwise:
         """Rebuild what `get_config` describes."""
 
         def load(stored: Any) -> Any:

@@ -38,7 +38,7 @@ def table(name: str, cutting: Cutting, heads: Sequence[keras.Layer]) -> str:
             row += f"{head.count_params():,}", _megaflops(cost)
         rows.append(row + [""] * (len(_TITLES) - len(row)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
     note = "For one example. Memory is an estimate for training, and a share of the whole model's."
     return "\n".join([name, *lines, note])
 

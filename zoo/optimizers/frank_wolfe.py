@@ -191,7 +191,7 @@ class FrankWolfe(JointOptimizer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FrankWolfe":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> FrankWolfe:
         config = dict(config)
         sets = keras.saving.deserialize_keras_object(config.pop("sets"), custom_objects)
         config["constraint"] = {name: sets[number] for name, number in config["constraint"]}

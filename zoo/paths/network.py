@@ -126,7 +126,7 @@ class SquaredNetwork:
                     reached.update(step.inputs)
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "SquaredNetwork":
+    def from_config(cls, config: Mapping[str, Any]) -> SquaredNetwork:
         steps = [Step(**step) for step in config["steps"]]
         return cls(steps, config["shapes"], config["trainable"])
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
@@ -14,7 +14,7 @@ from zoo.paths.network import SquaredNetwork, Step
 from zoo.stack import Stack
 from zoo.types import Tensor
 
-Model: TypeAlias = keras.Model | Sequence[keras.Layer]
+type Model = keras.Model | Sequence[keras.Layer]
 
 
 def path_norm(model: Model) -> float:

@@ -78,7 +78,7 @@ def opened(file: BinaryIO) -> ImageFile:
         warnings.simplefilter("error", Image.DecompressionBombWarning)
     try:
         picture = Image.open(file, formats=decodable())
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise InputError(refusals.TOO_LARGE) from None
     check_size(picture.height, picture.width)
     return picture

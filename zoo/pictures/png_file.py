@@ -62,7 +62,7 @@ def with_plain_orientation(data: bytes) -> bytes:
     stand_in = io.BytesIO(b"".join([SIGNATURE, header, *metadata, *ending]))
     try:
         turn = orientation(Image.open(stand_in))
-    except (OSError, SyntaxError, TypeError, ValueError, struct.error):
+    except OSError, SyntaxError, TypeError, ValueError, struct.error:
         turn = 1  # Malformed metadata says nothing about whole pixels.
     return b"".join([SIGNATURE, rest[0], _exif(turn), *rest[1:]])
 

@@ -44,7 +44,7 @@ class Scale:
     bends: tuple[tuple[float, float], ...] = ()
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Scale":
+    def from_config(cls, config: Mapping[str, Any]) -> Scale:
         """The inverse of `get_config`."""
         bends = tuple((value, level) for value, level in config["bends"])
         return cls(tuple(config["low"]), tuple(config["high"]), config["kind"], bends)

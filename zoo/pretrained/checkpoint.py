@@ -45,7 +45,7 @@ class Checkpoint:
         """Return the contents of one of its JSON files."""
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError, ValueError, TypeError:
             raise InputError(
                 f"{self.title} has no readable {name}. Name a picture model in the layout of "
                 "transformers or timm, with all of its files."
@@ -84,7 +84,7 @@ class Checkpoint:
         yaml = hub.required("yaml")
         try:
             fields = dict(yaml.safe_load(header[1])) if header else {}
-        except (yaml.YAMLError, TypeError, ValueError):
+        except yaml.YAMLError, TypeError, ValueError:
             fields = {}
         licence = fields.get("license_name") or fields.get("license") or UNSTATED
         return ", ".join(map(str, licence)) if isinstance(licence, list) else str(licence)

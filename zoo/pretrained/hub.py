@@ -46,7 +46,7 @@ def download(source: str, files: list[str]) -> Path:
         )
     except errors.RevisionNotFoundError:
         cause = "has no such revision. Check it, or leave it out"
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+    except errors.RepositoryNotFoundError, errors.HFValidationError:
         cause = "is not on Hugging Face. Check the name or, for a private model, set HF_TOKEN"
     except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)

@@ -77,7 +77,7 @@ def _config(path: Path, title: str) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
             config = json.dumps(dict(json.loads(archive.read("config.json"))))
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+    except zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError:
         raise InputError(
             f"{title} is damaged or is no Keras 3 model. Write it with `model.save('NAME.keras')`."
         ) from None

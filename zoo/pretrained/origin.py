@@ -25,7 +25,7 @@ class Origin:
     layers: int = 0
     tuned: int = 0
 
-    def up_to(self, depth: int) -> "Origin":
+    def up_to(self, depth: int) -> Origin:
         """Return the origin of a stack that is cut off at this depth."""
         layers = min(self.layers, depth)
         tuned = max(0, self.tuned - (self.layers - layers))
