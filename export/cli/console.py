@@ -1,11 +1,14 @@
 """What a command tells its user: notices, progress and tables."""
 
 import contextlib
+import logging
 import os
 import shutil
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any, TextIO
 
@@ -52,6 +55,23 @@ def outliving_readers() -> Iterator[None]:
             yield
         finally:
             output.flush()
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Drop what libraries write to standard error: notices, warnings and progress bars."""
+    # A library that finds no handler would install one of its own, for good.
+    handler, errors = logging.NullHandler(), os.dup(2)
+    logging.root.addHandler(handler)
+    try:
+        with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stderr(nowhere):
+            os.dup2(nowhere.fileno(), 2)
+            with warnings.catch_warnings(action="ignore"):
+                yield
+    finally:
+        os.dup2(errors, 2)
+        os.close(errors)
+        logging.root.removeHandler(handler)
 
 
 def reader_has_left() -> bool:

@@ -36,5 +36,10 @@ def has_bfloat16() -> bool:
     )
 
 
+def lacks_vnni() -> bool:
+    """Return whether this is an x86 processor that has no quick instructions for int8 products."""
+    return "sse2" in _features() and not _features() & {"avx_vnni", "avx512_vnni"}
+
+
 def _features() -> set[str]:
     return set(_CPUINFO.read_text().split()) if _CPUINFO.exists() else set()

@@ -10,11 +10,11 @@ such method, though those of a GPU do. The transforms make rounding errors about
 large: 2e-6 of the output in float32, and 2% in bfloat16.
 """
 
-import contextlib
 import contextvars
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 
 import keras
 import numpy as np
@@ -33,17 +33,17 @@ _LEAST_GAIN = 1.1
 # A transformed kernel is four times as large: at this many filters, 600 MB.
 _MOST_FILTERS = 2**22
 
-_portable = contextvars.ContextVar("portable", default=False)
+_destination = contextvars.ContextVar("destination", default="here")
 
 
-@contextlib.contextmanager
-def for_any_host() -> Iterator[None]:
+def for_any_host() -> AbstractContextManager[object]:
     """Trace graphs that choose their methods where they run, whatever GPUs this machine has."""
-    token = _portable.set(True)
-    try:
-        yield
-    finally:
-        _portable.reset(token)
+    return _destination.set("any host")
+
+
+def plainly() -> AbstractContextManager[object]:
+    """Trace every convolution as the usual operation, which is what other runtimes know best."""
+    return _destination.set("another runtime")
 
 
 def convolve(
@@ -79,6 +79,18 @@ def convolve_directly(
     return _choose(maps, lambda n: n == 1, by(convolve_one), by(ops.conv))
 
 
+def convolve_pointwise(
+    maps: Tensor, kernel: Tensor, strides: int, then: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """`convolve` for a 1 x 1 kernel (C, F). TensorFlow is quicker at it as a matrix product."""
+    kernel = ops.cast(kernel, maps.dtype)
+    if _destination.get() == "another runtime":
+        return then(ops.conv(maps, kernel[None, None], strides))
+    maps = maps[:, ::strides, ::strides] if strides > 1 else maps
+    rows = then(ops.matmul(ops.reshape(maps, (-1, maps.shape[-1])), kernel))
+    return ops.reshape(rows, (-1, *maps.shape[1:3], kernel.shape[-1]))
+
+
 def apply_conv2d(layer: keras.layers.Conv2D, maps: Tensor) -> Tensor:
     """`layer(maps)` by `convolve_directly`, for a built layer with no activation."""
 
@@ -95,11 +107,11 @@ def _choose(
     usual: Callable[[], Tensor],
 ) -> Tensor:
     """`special()` on TensorFlow's CPU kernels for a batch whose size `suits` it, else `usual()`."""
-    if keras.backend.backend() != "tensorflow":
+    if keras.backend.backend() != "tensorflow" or _destination.get() == "another runtime":
         return usual()
     import tensorflow as tf
 
-    if tf.config.get_visible_devices("GPU") and not _portable.get():
+    if tf.config.get_visible_devices("GPU") and _destination.get() == "here":
         return usual()
     if maps.shape[0] is not None:
         return special() if suits(maps.shape[0]) else usual()

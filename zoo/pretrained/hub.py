@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+from zoo import extras
 from zoo.errors import InputError
 
 SCHEME = "hf://"
@@ -17,13 +18,8 @@ _NAME = re.compile(r"([\w.-]+/[\w.-]+)(?:@([\w./-]+))?/?")
 
 def required(module: str) -> ModuleType:
     """Import a module of the `hub` extra, or say how to install it."""
-    try:
+    with extras.needed("hub", "A model from a hub"):
         return importlib.import_module(module)
-    except ModuleNotFoundError:
-        raise InputError(
-            f'A model from a hub needs {module}. Install it with pip install "layerwise-zoo[hub]", '
-            'or in a clone with pip install ".[hub]".'
-        ) from None
 
 
 def download(source: str, files: list[str]) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from zoo.layers.convolution import convolve
+from zoo.layers.convolution import convolve, convolve_pointwise
 from zoo.pretrained.transformer_layers import Folded
 from zoo.types import Shape, Tensor
 
@@ -53,17 +53,18 @@ class Convolutions(Folded):
         return ops.relu(maps + inputs)
 
     def _convolved(self, maps: Tensor, convolution: Convolution, pair: Any, relu: bool) -> Tensor:
-        side, filters, stride = convolution
-        activated = ops.relu if relu else lambda sums: sums
+        (side, _, stride), (kernel, bias) = convolution, pair
+
+        def finish(sums: Tensor) -> Tensor:
+            sums = ops.add(sums, ops.cast(bias, sums.dtype))
+            return ops.relu(sums) if relu else sums
+
         if side == 1:
-            maps = maps[:, ::stride, ::stride] if stride > 1 else maps
-            rows = activated(self.affine(ops.reshape(maps, (-1, maps.shape[-1])), pair))
-            return ops.reshape(rows, (-1, *maps.shape[1:3], filters))
+            return convolve_pointwise(maps, kernel, stride, finish)
         if stride > 1:
             maps = ops.pad(maps, [(0, 0), *[(side // 2, side // 2)] * 2, (0, 0)])
-        kernel, bias = ops.cast(pair[0], "float32"), ops.cast(pair[1], maps.dtype)
         padding = "valid" if stride > 1 else "same"
-        return convolve(maps, kernel, stride, padding, lambda sums: activated(ops.add(sums, bias)))
+        return convolve(maps, ops.cast(kernel, "float32"), stride, padding, finish)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *sides, _ = input_shape

@@ -1,0 +1,73 @@
+"""A network as a graph of constants and common operations, which every converter can read."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import convert_to_constants
+
+from zoo.layers import convolution
+from zoo.types import Tensor
+
+Arrays = dict[str, np.ndarray]
+"""The inputs or the outputs of a batch, by name."""
+
+Run = Callable[[Mapping[str, np.ndarray]], Arrays]
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """A function from tensors to named outputs, with the name, shape and type of each input."""
+
+    function: Callable[..., dict[str, Tensor]]
+    specs: Sequence[tf.TensorSpec]
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> Arrays:
+        """Return the live network's outputs, which a file has to match."""
+        outputs = self.function(*(tf.constant(batch[spec.name]) for spec in self.specs))
+        return {name: np.asarray(each) for name, each in outputs.items()}
+
+
+class Graph:
+    """A network with its weights as constants, and without the choices among convolution methods.
+
+    Attributes:
+        function: A concrete function of the inputs in order, which gives the outputs in order.
+        inputs: The name of each input's tensor, by the input's own name.
+        outputs: Likewise.
+    """
+
+    def __init__(self, network: Network) -> None:
+        with tf.device("CPU:0"), convolution.plainly():
+            traced = tf.function(network.function, autograph=False)
+            concrete = traced.get_concrete_function(*network.specs)
+        self.function = convert_to_constants.convert_variables_to_constants_v2(
+            concrete, lower_control_flow=False, aggressive_inlining=True
+        )
+        given = zip(network.specs, self.function.inputs, strict=True)
+        self.inputs = {spec.name: tensor.name for spec, tensor in given}
+        # TensorFlow flattens a dict in the order of its keys.
+        made = zip(sorted(concrete.structured_outputs), self.function.outputs, strict=True)
+        self.outputs = {name: tensor.name for name, tensor in made}
+
+
+def in_batches(run: Run, inputs: Mapping[str, np.ndarray], size: int) -> Arrays:
+    """Return the outputs for any number of rows, which are run `size` at a time."""
+    found = list(map(run, batches(inputs, size)))
+    return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+
+
+def batches(inputs: Mapping[str, np.ndarray], size: int) -> list[Arrays]:
+    """Divide some inputs into batches. The last may be smaller."""
+    return [rows(inputs, slice(start, start + size)) for start in range(0, count(inputs), size)]
+
+
+def rows(arrays: Mapping[str, np.ndarray], chosen: slice) -> Arrays:
+    """Return the same rows of every array."""
+    return {name: each[chosen] for name, each in arrays.items()}
+
+
+def count(arrays: Mapping[str, np.ndarray]) -> int:
+    """Return the number of rows."""
+    return len(next(iter(arrays.values())))

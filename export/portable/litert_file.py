@@ -1,0 +1,109 @@
+"""LiteRT's `.tflite` files, as a `Format`."""
+
+import io
+import math
+import re
+import zipfile
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.tools import flatbuffer_utils
+from ai_edge_quantizer import qtyping
+from ai_edge_quantizer import quantizer as quantizing
+from tensorflow.lite.python.convert_phase import ConverterError
+
+from export.portable.formats import THREADS, ConversionError, Kind, Operation
+from export.portable.graph import Arrays, Graph, Run
+
+_SIGNATURE, _DESCRIPTION = "serving_default", "layerwise.json"
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), "convolution"),
+    **dict.fromkeys(("MAX_POOL_2D", "ADD", "PAD", "RELU", "CONCATENATION"), "link"),
+    "FULLY_CONNECTED": "dense",
+}
+
+
+def convert(graph: Graph) -> bytes:
+    """Return a float32 file of built-in operators, with a signature that has the graph's names."""
+    try:
+        converted = tf.lite.TFLiteConverter.from_concrete_functions([graph.function]).convert()
+    except ConverterError as error:
+        names = dict.fromkeys(re.findall(r"'tf\.(\w+)' op", str(error)))
+        raise ConversionError(f"it has no operator for {', '.join(names) or 'a step'}") from error
+    model = flatbuffer_utils.read_model_from_bytearray(converted)
+    main = model.subgraphs[0]
+
+    def named(names: Mapping[str, str], indices: Sequence[int]) -> list[schema.TensorMapT]:
+        pairs = list(zip(map(str.encode, names), indices, strict=True))
+        for name, index in pairs:
+            main.tensors[index].name = name
+        return [schema.TensorMapT(name, index) for name, index in pairs]
+
+    ends = named(graph.inputs, main.inputs), named(graph.outputs, main.outputs)
+    model.signatureDefs = [schema.SignatureDefT(*ends, _SIGNATURE.encode(), 0)]
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+
+
+def operations(file: bytes) -> list[Operation]:
+    """Return the products with a constant kernel, and the links."""
+    model, found = flatbuffer_utils.read_model_from_bytearray(file), []
+    tensors = model.subgraphs[0].tensors
+    for each in model.subgraphs[0].operators:
+        kind = _KINDS.get(flatbuffer_utils.opcode_to_name(model, each.opcodeIndex))
+        read = [tensors[index] for index in each.inputs if index >= 0]
+        inputs = [t.name.decode() for t in read if model.buffers[t.buffer].data is None]
+        if kind and inputs and (kind == "link" or len(inputs) == 1):
+            output = tensors[each.outputs[0]].name.decode()
+            weights = 0 if kind == "link" else math.prod(read[1].shape)
+            found.append(Operation(output.split(";"), kind, inputs, output, weights))
+    return found
+
+
+def quantizer(file: bytes, batches: Sequence[Arrays]) -> Callable[[Sequence[Operation]], bytes]:
+    """Convolutions get fixed ranges. A dense product finds each row's range as it runs."""
+
+    def recipe(chosen: Sequence[Operation]) -> quantizing.Quantizer:
+        found, any_kind = quantizing.Quantizer(file), qtyping.TFLOperationName.ALL_SUPPORTED
+        for each in chosen:
+            scope = f"^{re.escape(each.output)};?$"
+            if each.kind == "dense":
+                found.add_dynamic_config(scope, any_kind, 8)
+            else:
+                found.add_static_config(scope, any_kind, 8, 8)
+        return found
+
+    ranges = recipe(operations(file)).calibrate({_SIGNATURE: batches}, num_threads=THREADS)
+
+    def quantized(chosen: Sequence[Operation]) -> bytes:
+        quiet = {"enable_progress_bar": False, "enable_progress_report": False}
+        return bytes(recipe(chosen).quantize(ranges, **quiet).quantized_model)
+
+    return quantized
+
+
+def runner(file: bytes) -> Run:
+    """Return a function that runs a file in LiteRT."""
+    signature = Interpreter(model_content=file, num_threads=THREADS).get_signature_runner()
+
+    def run(batch: Mapping[str, np.ndarray]) -> Arrays:
+        return signature(**batch)
+
+    return run
+
+
+def described(file: bytes, description: str) -> bytes:
+    """Append a ZIP archive, which is how LiteRT's models carry their associated files."""
+    with zipfile.ZipFile(whole := io.BytesIO(file), "a") as archive:
+        archive.writestr(zipfile.ZipInfo(_DESCRIPTION), description)
+    return whole.getvalue()
+
+
+def description(file: bytes) -> str | None:
+    """Return the text in the appended archive."""
+    try:
+        return zipfile.ZipFile(io.BytesIO(file)).read(_DESCRIPTION).decode()
+    except zipfile.BadZipFile, KeyError:
+        return None
