@@ -38,14 +38,15 @@ def evaluate(settings: EvaluateSettings) -> dict[str, object]:
     # Imported here, so that --help and flag errors do not wait for TensorFlow.
     import json
 
-    import zoo
+    from export import engines
     from export.cli import console
     from export.evaluation import scores, showing
     from zoo import outputs
 
     if settings.output:
         outputs.check([settings.output], settings.overwrite, [settings.dataset, settings.model])
-    found = scores.evaluated(zoo.load(settings.model), settings)
+    choices = settings.layer, settings.ensemble, settings.early_exit
+    found = scores.evaluated(engines.for_answers(settings.model, *choices), settings)
     showing.show(found)
     if settings.output:
         with outputs.writing(settings.output) as draft:

@@ -22,20 +22,12 @@ class FeatureSettings(FolderSettings):
 
 def write_features(settings: FeatureSettings) -> None:
     import numpy as np
-    from keras import ops
 
-    import zoo
-    from export import streaming
+    from export import engines, streaming
     from zoo import outputs
-    from zoo.types import Tensor
 
     outputs.check([settings.output], settings.overwrite, [settings.images, settings.model])
-    whole, paths = zoo.load(settings.model), []
-    layer = whole.checked_layer(settings.layer)
-    stack = streaming.prepared(whole.up_to(layer, heads=()), settings)
-
-    def features(inputs: Tensor) -> Tensor:
-        return ops.cast(stack.pool(stack.propagate(inputs, layer)[0], layer), "float32")
+    engine, paths = engines.for_features(settings.model, settings.layer, settings.precision), []
 
     # The rows wait on disk, since their number is not known until every file has been tried.
     with (
@@ -43,9 +35,9 @@ def write_features(settings: FeatureSettings) -> None:
         draft.open("wb") as archive,
         tempfile.TemporaryFile(dir=draft.parent) as rows,
     ):
-        for batch, found in streaming.answers(stack, features, settings):
+        for batch, found in streaming.answers(engine, settings):
             paths += batch
-            rows.write(found.tobytes())
+            rows.write(found["features"].tobytes())
         rows.flush()
         table = np.memmap(rows, "float32", "r").reshape(len(paths), -1)
         np.savez(archive, features=table, paths=np.array(paths))

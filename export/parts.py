@@ -1,4 +1,4 @@
-"""A SavedModel for each part of a `zoo.Layerwise`."""
+"""What is exported for each part of a `zoo.Layerwise`."""
 
 import contextlib
 import hashlib
@@ -12,49 +12,24 @@ import tensorflow as tf
 
 from export import destination, publish, signatures
 from export.models_config import write_models_config
+from export.portable.files import Job
+from export.portable.graph import Arrays, Network
 from export.session import served
-from zoo import InputError, Layerwise, Stack
+from zoo import InputError, Layerwise
 from zoo.graphs.cutting import alone
 from zoo.types import Tensor
 
 # Open lengths in the batch that an export is checked on. A model may have a least or a greatest.
 _CHECKED_LENGTHS = 64, 4, 256
+_MOST_EXAMPLES = 256
 
 Signature = tuple[Callable[..., dict[str, Tensor]], list[tf.TensorSpec]]
 
 
-def save_layers(
-    model: Layerwise | Stack,
-    folder: str | Path,
-    serving_root: str | None = None,
-    overwrite: bool = False,
+def publish_parts(
+    model: Layerwise, folder: Path, serving_root: str | None, overwrite: bool
 ) -> list[Path]:
-    """Write `folder/layer_N/VERSION` for every part or layer, and a `models.config` for them.
-
-    A version is checked against the live model before it appears, and kept while it is up to date.
-
-    Args:
-        model: A `zoo.Layerwise`, or a stack, whose ensemble and early exit are written too.
-        folder: Where the models go.
-        serving_root: Where the server sees that folder, if not at its own path.
-        overwrite: Whether to add versions to models of those names that we did not export.
-
-    Returns:
-        The folder of each model's current version.
-
-    Raises:
-        InputError: If something else is in the way, or the back end is not TensorFlow.
-    """
-    folder = Path(folder).expanduser()
-    if keras.backend.backend() != "tensorflow":
-        raise InputError(
-            "SavedModels are written on the TensorFlow back end. Save the model as a .keras file, "
-            "and load it under KERAS_BACKEND=tensorflow."
-        )
-    if isinstance(model, Stack):
-        return publish.publish_stack(model, folder, serving_root, overwrite)
-    if not isinstance(model, Layerwise):
-        raise InputError(f"`save_layers` takes a zoo.Layerwise or a zoo.Stack; got {model!r}.")
+    """Write a SavedModel for every part, and a `models.config`. Returns the current versions."""
     names = [f"layer_{number}" for number in range(1, len(model.parts) + 1)]
     replaced = destination.check(folder, names, serving_root, overwrite)
     versions = [_publish(model, depth, folder / name) for depth, name in enumerate(names, 1)]
@@ -62,8 +37,35 @@ def save_layers(
     return versions
 
 
+def part_job(local: Layerwise, depth: int, inputs: Arrays) -> Job:
+    """Return the job for a file that gives both a part's predictions and its features."""
+    function, specs = _signatures(local, depth)["everything"]
+    free = [tf.TensorSpec((None, *each.shape[1:]), each.dtype, each.name) for each in specs]
+    return Job(f"layer_{depth}", Network(function, free), inputs, description={"layer": depth})
+
+
+def examples(local: Layerwise, given: Any) -> Arrays:
+    """Return a sample of the arrays that `predict` would take, by name; or else random ones."""
+    function, specs = _signatures(local, 1)["serving_default"]
+    if given is None:
+        batch, _ = _example_with_answer(function, specs, count=4)
+        return batch
+    arrays = [np.asarray(each) for each in keras.tree.flatten(given)]
+    fitting = len(arrays) == len(specs) and all(
+        each.ndim and spec.shape[1:].is_compatible_with(each.shape[1:])
+        for each, spec in zip(arrays, specs, strict=True)
+    )
+    if not fitting or len({len(each) for each in arrays}) > 1:
+        shapes = ", ".join(str(tuple(spec.shape)) for spec in specs)
+        raise InputError(f"For a zoo.Layerwise, `images` are arrays of the shapes {shapes}.")
+    chosen = np.random.default_rng(0).permutation(len(arrays[0]))[:_MOST_EXAMPLES]
+    pairs = zip(specs, arrays, strict=True)
+    return {spec.name: each[chosen].astype(spec.dtype.as_numpy_dtype) for spec, each in pairs}
+
+
 def _publish(local: Layerwise, depth: int, model: Path) -> Path:
     found = _signatures(local, depth)
+    del found["everything"]
 
     def write(draft: Path) -> None:
         signatures.write_saved_model(found, draft)
@@ -103,14 +105,20 @@ def _signatures(local: Layerwise, depth: int) -> dict[str, Signature]:
             passed = part(passed, training=False)
         return passed
 
-    def predictions(*inputs: Tensor) -> dict[str, Tensor]:
-        passed = through(parts, inputs)
+    def answered(passed: Any) -> dict[str, Tensor]:
         answer = passed if is_last else local.heads[depth - 1](passed, training=False)
         flat = keras.tree.flatten(answer)
         if len(flat) == 1:
             return _named(["predictions"], flat)
         paths = ["/".join(map(str, path)) for path, _ in keras.tree.flatten_with_path(answer)]
         return _named(paths if isinstance(answer, dict) else local.output_names or paths, flat)
+
+    def predictions(*inputs: Tensor) -> dict[str, Tensor]:
+        return answered(through(parts, inputs))
+
+    def everything(*inputs: Tensor) -> dict[str, Tensor]:
+        passed = through(parts, inputs)
+        return answered(passed) if is_last else _features(passed) | answered(passed)
 
     def features(*inputs: Tensor) -> dict[str, Tensor]:
         return _features(through(parts, inputs))
@@ -124,6 +132,7 @@ def _signatures(local: Layerwise, depth: int) -> dict[str, Signature]:
         "serving_default": (predictions, inputs),
         "features": (features, inputs),
         "part": (part, taken),
+        "everything": (everything, inputs),
     }
 
 
@@ -150,11 +159,13 @@ def _served_type(dtype: str) -> str:
     return "float32" if dtype.endswith("float16") else dtype
 
 
-def _example_with_answer(function: Any, specs: list[tf.TensorSpec]) -> tuple[Any, Any]:
+def _example_with_answer(
+    function: Any, specs: list[tf.TensorSpec], count: int = 1
+) -> tuple[Any, Any]:
     """A batch by the inputs' names, at the first length that the model takes, and its answer."""
 
     def at(length: int) -> tuple[Any, Any]:
-        batch = {spec.name: _example(spec, length) for spec in specs}
+        batch = {spec.name: _example(spec, length, count) for spec in specs}
         return batch, function(*map(tf.constant, batch.values()))
 
     for length in _CHECKED_LENGTHS[:-1]:
@@ -163,8 +174,8 @@ def _example_with_answer(function: Any, specs: list[tf.TensorSpec]) -> tuple[Any
     return at(_CHECKED_LENGTHS[-1])
 
 
-def _example(spec: tf.TensorSpec, open_length: int) -> np.ndarray:
-    shape = [spec.shape[0] or 1, *(length or open_length for length in spec.shape[1:])]
+def _example(spec: tf.TensorSpec, open_length: int, count: int) -> np.ndarray:
+    shape = [spec.shape[0] or count, *(length or open_length for length in spec.shape[1:])]
     if spec.dtype == tf.string:
         return np.full(shape, "text", object)
     values = np.random.default_rng(0).random(shape) if spec.dtype.is_floating else np.ones(shape)

@@ -76,15 +76,16 @@ def _as_text(cell: str) -> str:
 def predictions(settings: PredictSettings) -> Iterator[Prediction]:
     """Yield the answer for each picture that can be read."""
     import zoo
-    from export import streaming
+    from export import engines, streaming
 
-    stack = streaming.prepared(zoo.load(settings.model), settings)
-    names, task = list(stack.class_names), stack.task.kind
+    choices = settings.layer, settings.ensemble, settings.early_exit, settings.precision
+    engine = engines.for_answers(settings.model, *choices)
+    names, task = engine.class_names, engine.task.kind
     if settings.top > 1 and task != "classes":
         raise zoo.InputError(f"--top ranks classes, and the model gives all its {task}. Drop it.")
-    classify = stack.classifier(settings.layer, settings.ensemble, settings.early_exit)
-    for paths, (outputs, layers) in streaming.answers(stack, classify, settings):
-        for path, layer, row in zip(paths, layers, outputs, strict=True):
+    for paths, found in streaming.answers(engine, settings):
+        layers = found.get("layer", [engine.layer] * len(paths))
+        for path, layer, row in zip(paths, layers, found[engine.task.output], strict=True):
             likeliest = (-row).argsort(kind="stable")[: settings.top]
             shown = likeliest if task == "classes" else range(len(names))
             yield Prediction(path, int(layer), [(names[n], float(row[n])) for n in shown], task)

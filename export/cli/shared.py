@@ -33,7 +33,8 @@ class ModelSettings(Settings):
     model: str = flag(
         "",
         "A run directory, a preset, a .keras file, or a pretrained model as hf://OWNER/NAME or "
-        "a folder.",
+        "a folder. export.features, export.predict and export.evaluate take an exported .tflite or "
+        ".onnx file too.",
         path=True,
         hub=True,
     )
@@ -90,10 +91,11 @@ class FolderSettings(ModelSettings, OutputSettings):
     batch_size: int | None = flag(
         None, "Pictures per forward pass; by default fewer for larger ones.", minimum=1
     )
-    precision: Literal["float32", "bfloat16"] = flag(
+    precision: Literal["float32", "bfloat16", "int8"] = flag(
         "float32",
         "float32 gives what the SavedModels give. bfloat16 keeps about 2 digits, and is faster "
-        "where the processor has it.",
+        "where the processor has it. int8 is calibrated on these pictures, and needs the litert or "
+        "the onnx extra.",
     )
 
     def __post_init__(self) -> None:

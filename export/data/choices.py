@@ -1,4 +1,4 @@
-"""What a caller may say about a manifest. Importing this module imports no numerical library."""
+"""What a caller may say about a data set. Importing this module imports no numerical library."""
 
 import dataclasses
 from typing import Literal
@@ -23,3 +23,22 @@ class ManifestSpec:
     path_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceSpec(ManifestSpec):
+    """Which pictures to read.
+
+    Attributes:
+        dataset: `sample`, a TFDS name, a folder of pictures, a CSV manifest or an `.npz` file.
+        data_dir: Where TFDS keeps its data sets.
+        manual_dir: Where TFDS finds the files that the user has downloaded.
+        classes: The names of the classes to use; by default all.
+        needs_labels: Whether a data set without classes is refused.
+    """
+
+    dataset: str = "sample"
+    data_dir: str | None = None
+    manual_dir: str | None = None
+    classes: tuple[str, ...] | None = None
+    needs_labels: bool = dataclasses.field(default=True, kw_only=True)

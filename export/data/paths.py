@@ -1,12 +1,13 @@
-"""The data sets that lie in files: a folder, a manifest, an `.npz`, or the bundled sample."""
+"""What a data set's name stands for: a folder, a manifest, an `.npz`, the sample, or TFDS's."""
 
 import dataclasses
 import difflib
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from export.data import table
-from export.data.choices import ManifestSpec
+from export.data.choices import ManifestSpec, SourceSpec
 from export.data.folder import read_folder
 from export.data.manifest import read_manifest
 from export.data.npz import read_npz
@@ -31,6 +32,24 @@ def titled(manifest: str, names: Sequence[str]) -> tuple[str, ...] | None:
     """Return those of these names that are titles of a manifest's columns, if any are."""
     keys = {column.key for column in table.read_table(Path(manifest)).columns}
     return tuple(name for name in names if table.key_of(name) in keys) or None
+
+
+def read_any(spec: SourceSpec, prepare: bool = True) -> Data:
+    """Read a data set's chosen classes. `prepare` lets TFDS download and convert one."""
+    name, path = spec.dataset, Path(spec.dataset)
+    if found := read_local(
+        name, spec, needs_labels=spec.needs_labels, classes_named=bool(spec.classes)
+    ):
+        return found.only(spec.classes)
+    # A TFDS name may have a slash and a version, as in emnist/letters:3.1.0.
+    if not re.fullmatch(r"\w+(/[\w.=-]+)?(:[\d.*]+)?", name) or Path(path.parts[0]).exists():
+        raise InputError(f"--dataset={name} does not exist. {suggestion(path)}")
+    # TFDS takes a second to import.
+    from export.data import tfds
+
+    if not (prepare or tfds.is_prepared(spec)):
+        raise InputError(f"{name} is no longer prepared.")
+    return tfds.read_tfds(spec, suggestion(path)).only(spec.classes)
 
 
 def read_local(

@@ -11,7 +11,8 @@ import numpy as np
 from export.cli import console
 from export.data.paths import is_manifest, titled
 from export.data.splits import Data, Split, composed
-from zoo import InputError, Stack
+from export.engines import Engine
+from zoo import InputError
 from zoo.phrases import some
 from zoo.tasks import Classes, Labels
 
@@ -30,16 +31,16 @@ class Matched(NamedTuple):
     unknown: dict[str, int]
 
 
-def matched(stack: Stack, data: Data, split: Split, dataset: str) -> Matched:
+def matched(model: Engine, data: Data, split: Split, dataset: str) -> Matched:
     """Translate a split's truth. Pictures of a class that the model lacks are left out."""
-    ours, theirs = list(stack.class_names), data.class_names
-    if stack.task == Labels() and data.task == Classes():
+    ours, theirs = list(model.class_names), data.class_names
+    if model.task == Labels() and data.task == Classes():
         split = dataclasses.replace(
             split, targets=np.eye(len(theirs), dtype="float32")[split.labels]
         )
-    elif stack.task.kind != data.task.kind:
+    elif model.task.kind != data.task.kind:
         raise InputError(
-            f"The model predicts {stack.task.noun}, and {dataset} has {data.task.noun}. Name other "
+            f"The model predicts {model.task.noun}, and {dataset} has {data.task.noun}. Name other "
             "data, or choose its column with --target and --task."
         )
     places = np.array(_places(theirs, ours))
@@ -56,7 +57,7 @@ def matched(stack: Stack, data: Data, split: Split, dataset: str) -> Matched:
         counts, outputs = np.count_nonzero(split.targets, 0), places[places >= 0]
         targets = split.targets[:, places >= 0]
         # Where a manifest has no column for each label, one that it does not mention is absent.
-        if stack.task == Labels() and not (is_manifest(dataset) and titled(dataset, theirs)):
+        if model.task == Labels() and not (is_manifest(dataset) and titled(dataset, theirs)):
             targets, outputs = (
                 targets @ np.eye(len(ours), dtype="float32")[outputs],
                 np.arange(len(ours)),

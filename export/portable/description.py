@@ -25,7 +25,8 @@ def of_stack(stack: Stack) -> dict[str, Any]:
 def view_of(description: Mapping[str, Any]) -> View:
     """Return the view that a stack's description gives."""
     fields = {field.name: description["picture"][field.name] for field in dataclasses.fields(View)}
-    return View(**fields | {"scale": Scale.from_config(fields["scale"])})
+    fields["scale"] = Scale.from_config(fields["scale"])
+    return View(**fields)
 
 
 def _steps(view: View) -> list[str]:

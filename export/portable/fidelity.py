@@ -67,7 +67,7 @@ def relative_error(exact: np.ndarray, found: np.ndarray) -> float:
 
 def agreement(exact: Arrays, found: Arrays, task: Task | None) -> float | None:
     """Return the share of pictures that get the same class or labels, if the network gives any."""
-    if task not in (Classes(), Labels()):
+    if task not in (Classes(), Labels()) or task.output not in exact:
         return None
     before, after = exact[task.output], found[task.output]
     if task == Labels():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from export.cli import console
 from export.portable import fidelity, formats, int8
 from export.portable.formats import ConversionError, Format
 from export.portable.graph import Arrays, Graph, Network, Run, count, in_batches, rows
@@ -69,6 +70,7 @@ class Written(NamedTuple):
     checked: Checked
 
 
+@console.muted()
 def checked(job: Job, kind: Format, precision: str) -> Checked:
     """Convert a network, quantize it if the `precision` is int8, and hold it against the original.
 
@@ -80,7 +82,7 @@ def checked(job: Job, kind: Format, precision: str) -> Checked:
     judging = int8.halves(job.inputs)[1] if precision == "int8" else job.inputs
     few = rows(judging, slice(_FLOAT_PICTURES))
     live, run = in_batches(job.network, few, _BATCH), kind.runner(file)
-    for batch in (slice(1), slice(None), slice(1, 4)):
+    for batch in (slice(1), slice(None), slice(-3, None)):
         _check_same(rows(live, batch), run(rows(few, batch)))
     made = int8.Quantized(file, 0, sum(each.kind != "link" for each in kind.operations(file)))
     if precision == "int8":
@@ -89,7 +91,10 @@ def checked(job: Job, kind: Format, precision: str) -> Checked:
         made = int8.quantized(
             kind, graph, file, job.inputs, lambda found: fidelity.damage(live, found, job.task)
         )
-    about = dict(job.description) | {"precision": "int8" if made.narrow else "float32"}
+    about = dict(job.description) | {
+        "outputs": list(live),
+        "precision": "int8" if made.narrow else "float32",
+    }
     file = kind.described(made.file, json.dumps(about, indent=1))
     found = in_batches(kind.runner(file), few, _BATCH - 1)
     agreement = fidelity.agreement(live, found, job.task)
@@ -121,8 +126,9 @@ def write_all(jobs: Iterable[Job], folder: Path, format: str, precision: str) ->
                 ) from error
             (path,) = paths_for([job.name], folder, format)
             Path(waiting, path.name).write_bytes(result.file)
-            rate = _rate(kind.runner(result.file), rows(job.inputs, slice(1)))
-            done.append(Written(path, len(result.file), rate, result._replace(file=b"")))
+            with console.muted():
+                alone = rate(kind.runner(result.file), rows(job.inputs, slice(1)))
+            done.append(Written(path, len(result.file), alone, result._replace(file=b"")))
         for each in done:
             with outputs.writing(each.path) as draft:
                 Path(waiting, each.path.name).copy(draft)
@@ -141,10 +147,11 @@ def _check_same(live: Arrays, found: Arrays) -> None:
             raise ConversionError(f"its {name} would differ from the model's")
 
 
-def _rate(run: Run, batch: Arrays) -> float:
+def rate(run: Run, batch: Arrays) -> float:
+    """Return how many examples a function answers in a second, in batches like this."""
     run(batch)
     started, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - started) < _TIMED_SECONDS:
         run(batch)
         calls += 1
-    return calls / elapsed
+    return calls * count(batch) / elapsed

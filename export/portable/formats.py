@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from export.cli import console
 from export.portable.graph import Arrays, Graph, Run
-from zoo import extras
+from zoo import InputError, extras
 
 SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
 THREADS = os.process_cpu_count() or 1
@@ -64,8 +65,21 @@ class ConversionError(Exception):
 
 def named(name: str) -> Format:
     """Return the module of `litert` or `onnx`, or say how to install what it needs."""
-    with extras.needed(name, f"The {name} format"):
+    with extras.needed(name, f"The {name} format"), console.muted():
         return importlib.import_module(f"export.portable.{name}_file")
+
+
+def first_installed(*names: str) -> str:
+    """Return the first of these formats that can be used, or say how to install the first."""
+    errors = []
+    for name in names:
+        try:
+            named(name)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return name
+    raise errors[0]
 
 
 def name_of(path: str | Path) -> str | None:

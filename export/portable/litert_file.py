@@ -86,7 +86,12 @@ def quantizer(file: bytes, batches: Sequence[Arrays]) -> Callable[[Sequence[Oper
 
 def runner(file: bytes) -> Run:
     """Return a function that runs a file in LiteRT."""
-    signature = Interpreter(model_content=file, num_threads=THREADS).get_signature_runner()
+    try:
+        interpreter = Interpreter(model_content=file, num_threads=THREADS)
+        interpreter.allocate_tensors()
+    except (ValueError, RuntimeError) as error:
+        raise ConversionError(f"LiteRT says: {str(error)[:200]}") from error
+    signature = interpreter.get_signature_runner()
 
     def run(batch: Mapping[str, np.ndarray]) -> Arrays:
         return signature(**batch)

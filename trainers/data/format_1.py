@@ -73,7 +73,7 @@ def _read(spec: DataSpec, before: float) -> Data:
         return _arrays(path, spec.needs_labels)
     if Path(spec.dataset).is_absolute():
         raise InputError(f"--dataset={spec.dataset} does not exist. Check the path.")
-    from trainers.data.tfds import read_tfds
+    from export.data.tfds import read_tfds
 
     return read_tfds(spec, only=_SPLITS)
 

@@ -3,33 +3,23 @@
 import dataclasses
 from typing import Literal
 
-from export.data.choices import ManifestSpec
+from export.data.choices import SourceSpec
 
 
 @dataclasses.dataclass(frozen=True)
-class DataSpec(ManifestSpec):
+class DataSpec(SourceSpec):
     """Which pictures to read, and how to divide them.
 
     Attributes:
-        dataset: `sample`, a TFDS name, a folder of pictures, a CSV manifest or an `.npz` file.
-        data_dir: Where TFDS keeps its data sets.
-        manual_dir: Where TFDS finds the files that the user has downloaded.
-        classes: The names of the classes to use; by default all.
         validation_fraction: The fraction of the training pictures that is kept for validation.
         max_examples: The most pictures to use of each split.
         seed: Chooses those pictures, and the validation pictures.
-        needs_labels: Whether a data set without classes is refused.
         cache_gb: The most gigabytes of decoded pictures to keep in a temporary file.
     """
 
-    dataset: str = "sample"
-    data_dir: str | None = None
-    manual_dir: str | None = None
-    classes: tuple[str, ...] | None = None
     validation_fraction: float = 0.05
     max_examples: int | None = None
     seed: int = 0
-    needs_labels: bool = True
     cache_gb: float = 16.0
 
 

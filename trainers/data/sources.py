@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from export.data import decoding
-from export.data.paths import is_path, read_local, suggestion
+from export.data.paths import is_path, read_any
 from export.data.splits import Data
 from export.data.survey import Survey
 from trainers.data import holdout
@@ -33,7 +33,7 @@ def open_source(spec: DataSpec, most_trained: int | None = None) -> Data:
     Of a large set of files, only as many are kept as `--max_examples` can need; and where it has
     a split to test on, as `most_trained` training pictures can.
     """
-    data = _read(spec).only(spec.classes)
+    data = read_any(spec)
     if spec.needs_labels and len(np.unique(data.train.truth, axis=0)) < 2:
         raise InputError(f"{spec.dataset} has a single class. Training needs two or more.")
     if not data.train.reader.encoded:
@@ -46,17 +46,3 @@ def open_source(spec: DataSpec, most_trained: int | None = None) -> Data:
             count = math.ceil(wanted * spare / (1 - spec.validation_fraction))
             splits[name] = split.divide(count, spec.seed, first=2)[0]
     return data.with_splits(splits)
-
-
-def _read(spec: DataSpec) -> Data:
-    name, path = spec.dataset, Path(spec.dataset)
-    options = {"needs_labels": spec.needs_labels, "classes_named": bool(spec.classes)}
-    if found := read_local(name, spec, **options):
-        return found
-    # A TFDS name may have a slash and a version, as in emnist/letters:3.1.0.
-    if not re.fullmatch(r"\w+(/[\w.=-]+)?(:[\d.*]+)?", name) or Path(path.parts[0]).exists():
-        raise InputError(f"--dataset={name} does not exist. {suggestion(path)}")
-    # TFDS takes a second to import.
-    from trainers.data.tfds import read_tfds
-
-    return read_tfds(spec, suggestion(path))

@@ -119,7 +119,7 @@ def of_base(base: str | None, moved_to: str) -> np.ndarray:
 
 def _if_prepared(spec: DataSpec) -> str:
     """The name of a TFDS data set, unless opening it would start a download."""
-    from trainers.data.tfds import is_prepared
+    from export.data.tfds import is_prepared
 
     if not is_prepared(spec):
         raise InputError(f"{spec.dataset} is no longer prepared.")

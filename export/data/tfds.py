@@ -13,10 +13,10 @@ import tensorflow_datasets as tfds
 
 from export.cli import console
 from export.data import roles
+from export.data.choices import SourceSpec
 from export.data.memo import remembered
 from export.data.readers import Records
 from export.data.splits import Data, Split
-from trainers.data.options import DataSpec
 from zoo import InputError
 from zoo.digests import digest
 from zoo.phrases import some
@@ -27,7 +27,7 @@ _IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
 _HEADER, _FOOTER = 12, 4
 
 
-def read_tfds(spec: DataSpec, hint: str = "", only: Collection[str] = ()) -> Data:
+def read_tfds(spec: SourceSpec, hint: str = "", only: Collection[str] = ()) -> Data:
     """Read a data set, preparing it first if need be.
 
     Args:
@@ -59,12 +59,12 @@ def read_tfds(spec: DataSpec, hint: str = "", only: Collection[str] = ()) -> Dat
     return dataclasses.replace(data, identity=identity)
 
 
-def is_prepared(spec: DataSpec) -> bool:
+def is_prepared(spec: SourceSpec) -> bool:
     """Whether a data set can be read without downloading or converting anything."""
     return bool(_builder(spec, "").is_prepared())
 
 
-def _builder(spec: DataSpec, hint: str) -> Any:
+def _builder(spec: SourceSpec, hint: str) -> Any:
     try:
         return tfds.builder(spec.dataset, data_dir=spec.data_dir)
     except tfds.core.DatasetNotFoundError, ValueError:
@@ -89,7 +89,7 @@ def _keys(builder: Any, needs_labels: bool) -> tuple[str, str | None]:
     return images[0], labels[0] if labels else None
 
 
-def _prepare(builder: Any, spec: DataSpec) -> None:
+def _prepare(builder: Any, spec: SourceSpec) -> None:
     root = Path(spec.data_dir or tfds.core.constants.get_default_data_dir()).expanduser()
     manual = Path(spec.manual_dir or root / "downloads" / "manual")
     if builder.name == "imagenet2012" and not all((manual / f).is_file() for f in _IMAGENET_FILES):
