@@ -55,12 +55,22 @@ def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     return best_in_turn([work], repeats)[0]
 
 
+def pictures_a_second(function: Callable[[Any], object], batch: Any) -> float:
+    """The best rate in about a second of calls, or in one call if that takes longer."""
+    started = time.perf_counter()
+    function(batch[:2])
+    repeats = round(min(len(batch), 2) / len(batch) / (time.perf_counter() - started))
+    return len(batch) / best_seconds(lambda: function(batch), max(repeats, 32 // len(batch), 1))
+
+
 def processor_kind() -> str:
     """The processor's name, the instruction sets that decide its speed, and any limit on them."""
     about = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", about)
     sets = [
-        each for each in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if each in about.split()
+        each
+        for each in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16")
+        if each in about.split()
     ]
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA")
     parts = [name[1] if name else platform.machine(), *sets]

@@ -1,17 +1,21 @@
-"""Using a trained stack, beside the same weights in plain Keras layers.
+"""Every way to run a trained stack, beside Keras's own export and `predict` of the same blocks.
 
-    python -m benchmarks.inference FOLDER
+    python -m benchmarks.inference FOLDER [NETWORK ...]
 
-FOLDER has a folder of pictures per class. They are saved again as JPEGs of two sizes. The small
-network is the cifar10_greedy preset, and the large one VGG-11's first four layers, untrained.
+FOLDER has a folder of photos for each class. They calibrate int8, and are saved again as JPEGs of
+500 x 375. It needs the `hub`, `litert` and `onnx` extras. Keras gets the better of its rates with
+oneDNN and without.
 """
 
 import contextlib
-import functools
 import io
-import math
+import itertools
+import json
+import os
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import keras
@@ -19,15 +23,26 @@ import numpy as np
 from keras import layers
 from PIL import Image
 
+import export
 import zoo
-from benchmarks.common import best_in_turn, record
+from benchmarks.common import pictures_a_second, processor_kind, record
 from benchmarks.networks import settings_of, stacks
-from benchmarks.trainer import noise
 from export import publish
+from export.cli import processor
 from export.features import FeatureSettings, write_features
+from export.portable import formats, samples
 from export.session import served
+from zoo.layers import convolution
 
 POOLS = ("max", "max_after")
+BATCHES = 1, 64
+# Each network's source, and the number of pictures in its folder.
+NETWORKS = {
+    "cifar10_greedy": ("cifar10_greedy", 8000),
+    "VGG-11": (None, 400),
+    "ResNet-18": ("hf://timm/resnet18.a1_in1k", 1000),
+    "DINOv2-small": ("hf://facebook/dinov2-small", 200),
+}
 
 
 def plain_keras(stack: zoo.Stack, head=None) -> keras.Model:
@@ -53,84 +68,98 @@ def plain_keras(stack: zoo.Stack, head=None) -> keras.Model:
     return model
 
 
-def report(network: str, task: str, count: int, ours: float, theirs: float) -> None:
-    rates = {"ours": count / ours, "keras": count / theirs, "ratio": theirs / ours}
-    record("inference", {"network": network, "task": task} | rates, key=["network", "task"])
+def same_blocks(stack: zoo.Stack) -> keras.Model:
+    """From pixels to features, for a pretrained stack, whose norms are folded on both sides."""
+    scaling = stack.preprocessing
+    moments = {"mean": 255 * np.array(scaling.mean), "variance": (255 * np.array(scaling.std)) ** 2}
+    pooled = layers.GlobalAveragePooling2D()
+    start = keras.Input(scaling.view.shape), layers.Normalization(**moments)
+    return keras.Sequential([*start, *stack.blocks, pooled])
 
 
-def on_folder(network: str, stack: zoo.Stack, scratch: Path, folder: Path, task: str) -> None:
-    """Both load their model from its file, as a command does."""
-    size = stack.preprocessing.view.shape[:2]
-
-    def ours(**flags) -> None:
-        files = {"model": scratch / "ours.keras", "output": scratch / "ours.npz"}
-        with contextlib.redirect_stdout(io.StringIO()):
-            write_features(FeatureSettings(images=folder, **files, **flags))
-
-    def theirs() -> None:
-        options = {"image_size": size, "shuffle": False, "crop_to_aspect_ratio": True}
-        pictures = keras.utils.image_dataset_from_directory(folder, None, verbose=False, **options)
-        features = keras.saving.load_model(scratch / "plain.keras").predict(pictures, verbose=0)
-        np.savez(scratch / "plain.npz", features=features, paths=pictures.file_paths)
-
-    works = [ours, functools.partial(ours, precision="bfloat16"), theirs]
-    exact, rounded, plain = best_in_turn(works, repeats=1)
-    count = len(list(folder.iterdir()))
-    report(network, task, count, exact, plain)
-    report(network, f"{task}, bfloat16", count, rounded, plain)
+def stack_of(source: str | None) -> zoo.Stack:
+    """Only the preset keeps its head. VGG-11 is its first four layers, untrained."""
+    if source:
+        stack = zoo.load(source)
+    else:
+        *_, (stack, _, _) = stacks(settings_of("vgg11", "--max_layers=4", "--batch_size=2"))
+    return stack.up_to(stack.depth, heads=[stack.depth] * (source in zoo.presets()))
 
 
-def exported(network: str, stack: zoo.Stack, scratch: Path, head=None) -> None:
-    signature, output = ("pixels", "probabilities") if head else ("features", "features")
-    plain_keras(stack, head).export(scratch / output, verbose=False)
-    ours = publish.publish_layer(stack, stack.depth, scratch)
-    with served(ours) as our_call, served(scratch / output) as their_call:
-        for batch in (1, 64):
-            images = noise(batch, *stack.preprocessing.view.shape)
-            calls = [
-                functools.partial(our_call, signature, images),
-                functools.partial(their_call, "serving_default", images.astype("float32")),
-            ]
-            np.testing.assert_allclose(calls[0]()[output], calls[1]().popitem()[1], 1e-3, 1e-3)
-            times = best_in_turn(calls, 128 if batch == 1 else 3)
-            report(network, f"SavedModel's {output}, batch {batch}", batch, *times)
+def peer(stack: zoo.Stack, scratch: Path, pictures: Path) -> dict[str, float]:
+    plain = same_blocks(stack) if stack.origin else plain_keras(stack)
+    plain.save(scratch / "plain.keras")
+    with convolution.plainly():
+        whole = plain_keras(stack, stack.heads[-1]) if stack.headed_layers else plain
+        whole.export(scratch / "plain", verbose=False)
+    found = []
+    for onednn in "01":
+        # There, one picture would take oneDNN's reference kernel, which is 400 times slower.
+        batches = BATCHES[1:] if onednn == "1" and "avx512f" not in processor_kind() else BATCHES
+        command = [sys.executable, "-m", "benchmarks.inference_peer", scratch, *map(str, batches)]
+        environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn}
+        said = subprocess.check_output([*command, f"--pictures={pictures}"], env=environment)
+        found.append(json.loads(said.splitlines()[-1]))
+    return {task: max(each.get(task, 0) for each in found) for task in found[0]}
 
 
-def in_python(network: str, stack: zoo.Stack, plain: keras.Model) -> None:
-    shape = stack.preprocessing.view.shape
-    images = noise(2**22 // math.prod(shape) + 64, *shape)
-    calls = [lambda: stack.features(images), lambda: plain.predict(images, verbose=0)]
-    report(network, "Python", len(images), *best_in_turn(calls, 2))
+def on_folder(model: Path, pictures: Path, precision: str = "float32") -> float:
+    """The command's work, with loading the model and any converting of it."""
+    files = {"model": model, "images": pictures, "output": model.with_name("ours.npz")}
+    started = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        write_features(FeatureSettings(**files, precision=precision))
+    return len(list(pictures.iterdir())) / (time.perf_counter() - started)
 
 
-def write_jpegs(source: Path, folder: Path, size: tuple[int, int], count: int) -> Path:
-    paths = sorted(source.glob("*/*"))
+def write_jpegs(source: Path, folder: Path, count: int) -> Path:
     folder.mkdir()
-    for number in range(count):
-        picture = Image.open(paths[number % len(paths)]).convert("RGB")
-        picture.resize(size).save(folder / f"{number}.jpg", quality=90)
+    paths = sorted(source.glob("*/*"))
+    for number, row in enumerate(np.random.default_rng(0).permutation(len(paths))[:count]):
+        picture = Image.open(paths[row]).convert("RGB")
+        picture.resize((500, 375)).save(folder / f"{number}.jpg", quality=90)
+    for number in range(len(paths), count):
+        (folder / f"{number % len(paths)}.jpg").copy(folder / f"{number}.jpg")
     return folder
 
 
-def measure(source: Path) -> None:
-    *_, (vgg, _, _) = stacks(settings_of("vgg11", "--max_layers=4", "--batch_size=2"))
-    cases = {
-        "cifar10_greedy": (zoo.load("cifar10_greedy"), {(32, 32): 5000, (500, 375): 2000}),
-        "VGG-11, 4 layers": (vgg, {(500, 375): 200}),
-    }
-    for network, (stack, folders) in cases.items():
-        with tempfile.TemporaryDirectory() as name:
-            scratch, plain = Path(name), plain_keras(stack)
-            stack.save(scratch / "ours.keras")
-            plain.save(scratch / "plain.keras")
-            exported(network, stack, scratch)
-            if stack.heads[-1].pooled_norm == "features":
-                exported(network, stack, scratch, stack.heads[-1])
-            in_python(network, stack, plain)
-            for size, count in folders.items():
-                folder = write_jpegs(source, scratch / str(size[0]), size, count)
-                on_folder(network, stack, scratch, folder, "JPEGs of {} x {}".format(*size))
+def measure(network: str, photos: Path, scratch: Path) -> None:
+    source, count = NETWORKS[network]
+    stack, pictures = stack_of(source), write_jpegs(photos, scratch / "pictures", count)
+    np.save(scratch / "images.npy", images := samples.given(pictures, stack))
+    theirs = peer(stack, scratch, pictures)
+
+    def report(way: str, task: str, rate: float) -> None:
+        row = {"network": network, "way": way, "task": task, "processor": processor_kind()}
+        rates = {"ours": rate, "keras": theirs[task], "ratio": rate / theirs[task]}
+        record("inference", row | rates, key=list(row))
+
+    def by_batch(way: str, function) -> None:
+        for size in BATCHES:
+            report(way, f"batch {size}", pictures_a_second(function, images[:size]))
+
+    with served(publish.publish_layer(stack, stack.depth, scratch)) as call:
+        by_batch("SavedModel", lambda batch: call("pixels", batch))
+    for format, precision in itertools.product(formats.SUFFIXES, ("float32", "int8")):
+        choices = {"format": format, "precision": precision, "layer": stack.depth}
+        (file,) = export.save_layers(stack, scratch / precision, images=pictures, **choices)
+        run = formats.named(format).runner(file.read_bytes())
+        by_batch(f"{format} {precision}", lambda batch, run=run: run({"images": batch}))
+    stack.save(model := scratch / "ours.keras")
+    for precision in ("float32", "int8", *["bfloat16"] * processor.has_bfloat16()):
+        report(precision, "folder", on_folder(model, pictures, precision))
+    # Like the rest of the folder's ways, the file has no head.
+    choices = {"format": "onnx" if processor.lacks_vnni() else "litert", "precision": "int8"}
+    headless = stack.up_to(stack.depth, heads=())
+    file = scratch / "int8" / f"layer_{stack.depth}{formats.SUFFIXES[choices['format']]}"
+    if stack.headed_layers:
+        export.save_layers(headless, file.parent, images=pictures, layer=stack.depth, **choices)
+    report("int8 file", "folder", on_folder(file, pictures))
 
 
 if __name__ == "__main__":
-    measure(Path(sys.argv[1])) if sys.argv[1:] else sys.exit(__doc__)
+    if not sys.argv[1:]:
+        sys.exit(__doc__)
+    for network in sys.argv[2:] or NETWORKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(network, Path(sys.argv[1]), Path(scratch))

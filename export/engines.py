@@ -43,6 +43,7 @@ class Engine:
         trained_on: The fingerprints of the training pictures, if they are known.
         network: What `run` computes in TensorFlow, unless it is a file's.
         multiply_adds: Its arithmetic for one picture, likewise.
+        is_exact: Whether its pictures have to be exact. int8 rounds more than quick decoding does.
     """
 
     run: Run
@@ -55,6 +56,7 @@ class Engine:
     trained_on: np.ndarray | None = None
     network: Network | None = None
     multiply_adds: int = 0
+    is_exact: bool = True
 
 
 def for_features(model: str, layer: int | None, precision: str = "float32") -> Engine:
@@ -143,7 +145,9 @@ def _of_file(path: str, layer: int | None, precision: str, answers: bool) -> Eng
     except ConversionError as error:
         raise InputError(f"{path} cannot be run. {error}. Export it again.") from None
     known = task, about["classes"], about["origin"] and Origin(**about["origin"])
-    return Engine(run, _file_batch(view), about["layer"], view, *known)
+    return Engine(
+        run, _file_batch(view), about["layer"], view, *known, is_exact=about["precision"] != "int8"
+    )
 
 
 def _in_int8(engine: Engine, paths: Sequence[str]) -> Engine:
@@ -160,7 +164,7 @@ def _in_int8(engine: Engine, paths: Sequence[str]) -> Engine:
         ) from None
     console.say(telling.in_int8(found))
     telling.note_processor()
-    return narrow if found.narrow else engine
+    return dataclasses.replace(narrow, is_exact=False) if found.narrow else engine
 
 
 def _converted(

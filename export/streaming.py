@@ -18,7 +18,7 @@ def answers(engine: Engine, settings: FolderSettings) -> Iterator[tuple[list[str
     engine = engines.for_files(engine, paths, settings.precision)
     size = settings.batch_size or engine.batch_size
     with console.Progress("Pictures", len(paths)) as progress:
-        for batch, views in stream_views(paths, engine.view, size, console.skip):
+        for batch, views in stream_views(paths, engine.view, size, console.skip, engine.is_exact):
             yield batch, engine.run({"images": views})
             progress.advance(len(batch))
             done += len(batch)

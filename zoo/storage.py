@@ -140,6 +140,8 @@ def _stored(source: str | os.PathLike[str], path: Path) -> Stack:
             f"{path} does not exist. Name a run directory with a finished layer, a .keras file, "
             f"{hub.SCHEME}OWNER/NAME or a preset: {', '.join(presets())}."
         )
+    if path.suffix.lower() in (".tflite", ".onnx"):
+        raise InputError(f"{path} is an exported file, which cannot be used here. Name its run.")
     try:
         stack = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:

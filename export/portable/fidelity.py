@@ -5,7 +5,7 @@ import numpy as np
 from export.portable.graph import Arrays
 from zoo.tasks import Classes, Labels, Numbers, Task
 
-ACCURACY_LOSS = 0.001
+ACCURACY_LOSS = 0.0015
 """The accuracy, or the R2, that int8 may be expected to lose."""
 
 FEATURE_ERROR = 0.1
@@ -16,21 +16,21 @@ FEATURE_ERROR = 0.1
 _LEAST_DENSITY = 0.06
 
 
-def damage(exact: Arrays, found: Arrays, task: Task | None) -> float:
-    """Return the worst output's squared error, as a multiple of what is allowed.
+def damage(exact: Arrays, found: Arrays, task: Task | None) -> dict[str, float]:
+    """Return each output's squared error, as a multiple of what is allowed.
 
     Args:
         exact: The network's outputs for some pictures.
         found: A file's outputs for the same ones.
         task: What the network's head predicts, if it has one.
     """
-    shares = [
-        expected_loss(exact[name], found[name], task) / ACCURACY_LOSS
+    shares = {
+        name: expected_loss(exact[name], found[name], task) / ACCURACY_LOSS
         if task and name == task.output
         else (relative_error(exact[name], found[name]) / FEATURE_ERROR) ** 2
         for name in measured(exact)
-    ]
-    return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
+    }
+    return {name: np.inf if np.isnan(share) else share for name, share in shares.items()}
 
 
 def measured(outputs: Arrays) -> list[str]:

@@ -1,5 +1,6 @@
 """Putting as much of a network in int8 as its accuracy allows."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,11 @@ def halves(inputs: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def quantized(
-    kind: Format, graph: Graph, file: bytes, inputs: Arrays, damage: Callable[[Arrays], float]
+    kind: Format,
+    graph: Graph,
+    file: bytes,
+    inputs: Arrays,
+    damage: Callable[[Arrays], dict[str, float]],
 ) -> Quantized:
     """Return a file in int8, but for the products that have to stay in float32.
 
@@ -41,33 +46,38 @@ def quantized(
         graph: What the file was converted from.
         file: In float32.
         inputs: At least `FEWEST_PICTURES` that are like those to come.
-        damage: From the outputs for the second of their `halves`, to a multiple of the limit.
+        damage: From the outputs for the second of their `halves`, to each one's error as a
+            multiple of its limit.
     """
     calibrating, judging = halves(inputs)
     operations = kind.operations(file)
     products = [each for each in operations if each.kind != "link"]
     chosen = [each for each in products if each.weights >= _LEAST_WEIGHTS]
     quantize = kind.quantizer(file, batches(calibrating, _BATCH)) if chosen else None
-    harms: dict[str, float] = {}
+    harms = functools.cache(
+        functools.partial(_harms, graph, rows(calibrating, slice(_RANKED_PICTURES)), products)
+    )
     while chosen and quantize:
         trial = quantize(in_int8(operations, {each.output for each in chosen}))
         found = damage(in_batches(kind.runner(trial), judging, _BATCH))
-        if found <= 1:
+        worst = max(found, key=found.__getitem__)
+        if found[worst] <= 1:
             return Quantized(trial, len(chosen), len(products))
-        harms = harms or _harms(graph, rows(calibrating, slice(_RANKED_PICTURES)), chosen)
-        chosen = _least_harmful(chosen, harms, share=0.8 / found)
+        chosen = _least_harmful(chosen, harms(worst), share=0.9 / found[worst])
     return Quantized(file, 0, len(products))
 
 
-def _harms(graph: Graph, inputs: Arrays, products: Sequence[Operation]) -> dict[str, float]:
-    """Each product's part in the damage. One that cannot be traced or differentiated is average."""
+def _harms(
+    graph: Graph, inputs: Arrays, products: Sequence[Operation], output: str
+) -> dict[str, float]:
+    """Each product's part in an output's damage. One that cannot be found is average."""
     try:
-        by_name = sensitivity.by_product(graph, inputs)
-    except LookupError:
+        by_name = sensitivity.by_product(graph, inputs, output)
+    except LookupError:  # Some operation has no gradient.
         by_name = {}
-    found = [next((by_name[n] for n in each.sources if n in by_name), 0) for each in products]
-    usual = float(np.mean(found)) or 1.0
-    return {each.output: harm or usual for each, harm in zip(products, found, strict=True)}
+    usual = float(np.mean(list(by_name.values()) or [1]))
+    found = [next((by_name[n] for n in each.sources if n in by_name), usual) for each in products]
+    return {each.output: harm for each, harm in zip(products, found, strict=True)}
 
 
 def _least_harmful(
@@ -76,5 +86,5 @@ def _least_harmful(
     """Those that do this share of the harm. They are only estimates, so at least half stay."""
     ranked = sorted(products, key=lambda each: harms[each.output])
     totals = np.cumsum([harms[each.output] for each in ranked])
-    within = int(np.sum(totals <= share * totals[-1]))
+    within = int(np.sum(totals[:-1] <= share * totals[-1]))
     return ranked[: max(within, len(ranked) // 2)]

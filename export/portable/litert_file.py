@@ -15,10 +15,12 @@ from ai_edge_quantizer import qtyping
 from ai_edge_quantizer import quantizer as quantizing
 from tensorflow.lite.python.convert_phase import ConverterError
 
+from export.portable import rounding
 from export.portable.formats import THREADS, ConversionError, Kind, Operation
 from export.portable.graph import Arrays, Graph, Run
 
 _SIGNATURE, _DESCRIPTION = "serving_default", "layerwise.json"
+_WITH_FILTERS = "CONV_2D", "FULLY_CONNECTED"
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), "convolution"),
     **dict.fromkeys(("MAX_POOL_2D", "ADD", "PAD", "RELU", "CONCATENATION"), "link"),
@@ -65,8 +67,10 @@ def operations(file: bytes) -> list[Operation]:
 def quantizer(file: bytes, batches: Sequence[Arrays]) -> Callable[[Sequence[Operation]], bytes]:
     """Convolutions get fixed ranges. A dense product finds each row's range as it runs."""
 
-    def recipe(chosen: Sequence[Operation]) -> quantizing.Quantizer:
-        found, any_kind = quantizing.Quantizer(file), qtyping.TFLOperationName.ALL_SUPPORTED
+    rounded: dict[int, bytes] = {}
+
+    def recipe(given: bytes, chosen: Sequence[Operation]) -> quantizing.Quantizer:
+        found, any_kind = quantizing.Quantizer(given), qtyping.TFLOperationName.ALL_SUPPORTED
         for each in chosen:
             scope = f"^{re.escape(each.output)};?$"
             if each.kind == "dense":
@@ -75,13 +79,30 @@ def quantizer(file: bytes, batches: Sequence[Arrays]) -> Callable[[Sequence[Oper
                 found.add_static_config(scope, any_kind, 8, 8)
         return found
 
-    ranges = recipe(operations(file)).calibrate({_SIGNATURE: batches}, num_threads=THREADS)
+    ranges = recipe(file, operations(file)).calibrate({_SIGNATURE: batches}, num_threads=THREADS)
 
     def quantized(chosen: Sequence[Operation]) -> bytes:
         quiet = {"enable_progress_bar": False, "enable_progress_report": False}
-        return bytes(recipe(chosen).quantize(ranges, **quiet).quantized_model)
+        on_grid = _on_grid(file, {each.output for each in chosen}, rounded)
+        return bytes(recipe(on_grid, chosen).quantize(ranges, **quiet).quantized_model)
 
     return quantized
+
+
+def _on_grid(file: bytes, outputs: set[str], rounded: dict[int, bytes]) -> bytes:
+    """The file with some products' kernels rounded. `rounded` keeps them for the next call."""
+    model = flatbuffer_utils.read_model_from_bytearray(file)
+    tensors = model.subgraphs[0].tensors
+    for each in model.subgraphs[0].operators:
+        has_filters = flatbuffer_utils.opcode_to_name(model, each.opcodeIndex) in _WITH_FILTERS
+        if has_filters and tensors[each.outputs[0]].name.decode() in outputs:
+            kernel = tensors[each.inputs[1]]
+            buffer, (filters, *_, channels) = model.buffers[kernel.buffer], kernel.shape
+            if kernel.buffer not in rounded:
+                cells = np.frombuffer(buffer.data, "float32").reshape(filters, -1, channels)
+                rounded[kernel.buffer] = rounding.balanced(cells.mT, 127).mT.tobytes()
+            buffer.data = np.frombuffer(rounded[kernel.buffer], "uint8")
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model))
 
 
 def runner(file: bytes) -> Run:

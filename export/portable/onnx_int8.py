@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
+from export.portable import rounding
 from export.portable.formats import Operation
 from export.portable.graph import Arrays
 
@@ -32,17 +33,33 @@ class Quantizer:
 
     def __init__(self, file: bytes, batches: Sequence[Arrays]) -> None:
         self._file, self._batches, self._ranges = file, batches, b""
+        self._rounded: dict[str, onnx.TensorProto] = {}
 
     def __call__(self, chosen: Sequence[Operation]) -> bytes:
         """Return the file with these in int8. The first call must have all that later ones have."""
         model = onnx.load_from_string(self._file)
+        self._round(model.graph, {each.sources[0] for each in chosen if each.kind != "link"})
         if any(each.kind == "convolution" for each in chosen):
-            model = self._with_fixed_ranges([e.sources[0] for e in chosen if e.kind != "dense"])
+            model = self._with_fixed_ranges(
+                model, [e.sources[0] for e in chosen if e.kind != "dense"]
+            )
         _range_rows(model.graph, {each.sources[0] for each in chosen if each.kind == "dense"})
         return model.SerializeToString()
 
-    def _with_fixed_ranges(self, nodes: list[str]) -> onnx.ModelProto:
-        model = onnx.load_from_string(self._file)
+    def _round(self, graph: onnx.GraphProto, products: set[str]) -> None:
+        """Put their kernels on the grid, from which rounding to the nearest will not move them."""
+        names = {node.input[1] for node in graph.node if node.name in products}
+        for constant in (each for each in graph.initializer if each.name in names):
+            if constant.name not in self._rounded:
+                kernel = numpy_helper.to_array(constant)
+                filters = kernel.T if kernel.ndim == 2 else kernel
+                cells = filters.reshape(*filters.shape[:2], -1)
+                filters = rounding.balanced(cells, _LARGEST_WEIGHT).reshape(filters.shape)
+                kernel = filters.T if kernel.ndim == 2 else filters
+                self._rounded[constant.name] = numpy_helper.from_array(kernel, constant.name)
+            constant.CopyFrom(self._rounded[constant.name])
+
+    def _with_fixed_ranges(self, model: onnx.ModelProto, nodes: list[str]) -> onnx.ModelProto:
         with tempfile.TemporaryDirectory() as folder:
             made, ranges = Path(folder, "int8.onnx"), Path(folder, "ranges.json")
             if self._ranges:
@@ -57,7 +74,6 @@ class Quantizer:
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 calibration_cache_path=ranges,
-                extra_options={"CalibMovingAverage": True},
             )
             self._ranges = ranges.read_bytes()
             return onnx.load(made)

@@ -10,25 +10,31 @@ from zoo.types import Tensor
 
 _PRODUCTS = "Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2"
 _FUSED = "BiasAdd", "AddV2", "Sub", "Mul", "FusedBatchNormV3", "Relu", "Relu6"
+# A kernel has both signs and may have 7 bits, but some of its errors cancel.
+_KERNEL_STEP = 2
 _BATCH = 2
 
 
-def by_product(graph: Graph, inputs: Arrays) -> dict[str, float]:
-    """Return each product's part in the outputs' squared error, up to a common factor.
+def by_product(graph: Graph, inputs: Arrays, output: str) -> dict[str, float]:
+    """Return each product's part in one output's squared error, up to a common factor.
 
     Rounding a tensor adds noise in proportion to its range. To first order, the gradient of a
-    random projection of the outputs says how much of that arrives, for all tensors in one pass.
+    random projection of the output says how much of that arrives, for all tensors in one pass.
     The keys are the names that a product may have in a converted file.
     """
     definition = graph.function.graph.as_graph_def()
     with tf.Graph().as_default() as copy:
         tf.import_graph_def(definition, name="")
-        outputs = map(copy.get_tensor_by_name, graph.outputs.values())
-        projection = sum(_projected(each) for each in outputs if each.dtype.is_floating)
+        made = copy.get_tensor_by_name(graph.outputs[output])
+        # The gradient of a probability vanishes wherever the answer is sure.
+        made = tf.math.log(made + 1e-6) if output == "probabilities" else made
+        directions = tf.random.stateless_normal(tf.shape(made), (0, 0), dtype=made.dtype)
         products = [each for each in copy.get_operations() if each.type in _PRODUCTS]
         names = {name: each.name for each in products for name in _fused(each)}
         rounded = [(op.name, each) for op in products for each in (*op.inputs, *op.outputs)]
-        gradients = tf.gradients(projection, [t for _, t in rounded], unconnected_gradients="zero")
+        gradients = tf.gradients(
+            made, [t for _, t in rounded], directions, unconnected_gradients="zero"
+        )
         noises = [_noise(t, g) for (_, t), g in zip(rounded, gradients, strict=True)]
     found = dict.fromkeys((name for name, _ in rounded), 0.0)
     with tf.compat.v1.Session(graph=copy) as session:
@@ -47,12 +53,12 @@ def _fused(operation: tf.Operation) -> Iterator[str]:
         yield from _fused(readers[0])
 
 
-def _projected(output: Tensor) -> Tensor:
-    directions = tf.random.stateless_normal(tf.shape(output), (0, 0), dtype=output.dtype)
-    return tf.reduce_sum(output * directions) / tf.stop_gradient(tf.norm(output) + 1e-30)
-
-
 def _noise(tensor: Tensor, gradient: Tensor) -> Tensor:
-    """The rows of a dense product have ranges of their own, and a map has one."""
-    axis = -1 if tensor.shape.rank == 2 else None
-    return tf.reduce_sum((gradient * tf.reduce_max(tf.abs(tensor), axis, keepdims=True)) ** 2)
+    """A map has one range. Each row of a dense product has its own, and so has each filter."""
+    rank = tensor.shape.rank
+    is_kernel = tensor.shape.is_fully_defined()
+    axes = range(rank - 1) if is_kernel else [-1] if rank == 2 else range(rank)
+    steps = tf.reduce_max(tf.abs(tensor), list(axes), keepdims=True) * (
+        _KERNEL_STEP if is_kernel else 1
+    )
+    return tf.reduce_sum((gradient * steps) ** 2)

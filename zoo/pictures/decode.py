@@ -30,7 +30,7 @@ def decode(data: Tensor) -> Tensor:
         return ~(huge | cmyk | metadata.may_be_in_jpeg(data))
 
     plain = tf.cond(tf.io.is_jpeg(data), is_plain, lambda: tf.constant(False))
-    picture = tf.cond(plain, lambda: _jpeg_pixels(data), lambda: _any_picture(data))
+    picture = tf.cond(plain, lambda: jpeg_pixels(data), lambda: _any_picture(data))
     return tf.ensure_shape(picture, (None, None, 3))
 
 
@@ -86,7 +86,8 @@ def _jpeg_header(data: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return size, huge, tf.squeeze(channels) == 4
 
 
-def _jpeg_pixels(data: Tensor, ratio: int = 1) -> Tensor:
+def jpeg_pixels(data: Tensor, ratio: int = 1) -> Tensor:
+    """Return a JPEG's pixels as they are stored, with each side divided by 1, 2, 4 or 8."""
     return tf.io.decode_jpeg(data, 3, ratio, dct_method=_DCT)
 
 
@@ -94,7 +95,7 @@ def _jpeg(data: Tensor) -> Tensor:
     size, huge, cmyk = _jpeg_header(data)
     rest = tf.strings.substr(header.within_limit(data, size), 2, -1)
     marked = tf.where(cmyk, _ADOBE_START, _ADOBE_START[:2]) + rest
-    return tf.cond(huge, lambda: _jpeg_pixels(marked, 2), lambda: _jpeg_pixels(marked))
+    return tf.cond(huge, lambda: jpeg_pixels(marked, 2), lambda: jpeg_pixels(marked))
 
 
 def _png(data: Tensor, dtype: tf.DType = tf.uint8) -> Tensor:

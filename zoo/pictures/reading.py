@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from zoo.errors import InputError
-from zoo.pictures import files, refusals
+from zoo.pictures import files, reduced, refusals
 from zoo.pictures.binary import require
 from zoo.pictures.decode import decode, decode_deep
 from zoo.pictures.header import is_deep
@@ -76,17 +76,22 @@ def checked_levels(images: Tensor, scale: Scale) -> Tensor:
 
 
 def stream_views(
-    paths: Iterable[str], view: View, batch_size: int, skip: Callable[[InputError], object]
+    paths: Iterable[str],
+    view: View,
+    batch_size: int,
+    skip: Callable[[InputError], object],
+    exact: bool = True,
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Batches of paths and their uint8 views, in order. All but the last are full.
 
     A file that cannot be read is left out, and `skip` gets the error that names it, in the
     caller's thread. Other threads decode about one batch ahead. Views are cropped already, so
-    they go to `preprocessing.normalize`, and not to `stack.features`.
+    they go to `preprocessing.normalize`, and not to `stack.features`. Unless they are `exact`,
+    large JPEGs are decoded at a reduced size.
     """
 
     def readable() -> Iterator[tuple[str, np.ndarray]]:
-        for path, outcome in _outcomes(iter(paths), view, batch_size):
+        for path, outcome in _outcomes(iter(paths), viewer(view, exact=exact), batch_size):
             if isinstance(outcome, InputError):
                 skip(outcome)
             else:
@@ -98,14 +103,17 @@ def stream_views(
 
 
 @functools.cache
-def viewer(view: View, serving: bool = False) -> Any:
+def viewer(view: View, serving: bool = False, exact: bool = True) -> Any:
     """A `tf.function` from files' bytes (B,), of any mix of sizes, to views (B, *view.shape).
 
     For `serving`, it refuses the files that would take too much of a server's memory.
     """
 
     def view_file(data: Tensor) -> Tensor:
-        return view.framed(levels_of(servable(data) if serving else data, view.scale)[None])[0]
+        def exactly() -> Tensor:
+            return view.framed(levels_of(servable(data) if serving else data, view.scale)[None])[0]
+
+        return exactly() if exact else reduced.view_of(data, view, exactly)
 
     def view_files(image_bytes: Tensor) -> Tensor:
         views = tf.TensorSpec(view.shape, tf.uint8)
@@ -120,9 +128,10 @@ def viewer(view: View, serving: bool = False) -> Any:
     )
 
 
-def _outcomes(paths: Iterator[str], view: View, ahead: int) -> Iterator[Outcome]:
+def _outcomes(
+    paths: Iterator[str], view_files: Callable[[Tensor], Tensor], ahead: int
+) -> Iterator[Outcome]:
     pool = ThreadPoolExecutor(_THREADS)
-    view_files = viewer(view)
     pending: collections.deque[Future[list[Outcome]]] = collections.deque()
     try:
         while chunk := list(itertools.islice(paths, _FILES_A_TASK)):

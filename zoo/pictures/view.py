@@ -46,11 +46,14 @@ class View:
         pixels = to_channels(to_pixels(self._resized(images)), self.channels)
         return ops.reshape(pixels, (-1, *self.shape))
 
-    def _resized(self, images: Tensor) -> Tensor:
-        _, height, width, _ = ops.shape(images)
+    def box(self, height: Tensor, width: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The top, left, height and width of what it sees of a picture of this size."""
         rows = self._kept(height, width, self.height, self.width)
         columns = self._kept(width, height, self.width, self.height)
-        top, left = (height - rows) // 2, (width - columns) // 2
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+    def _resized(self, images: Tensor) -> Tensor:
+        top, left, rows, columns = self.box(*ops.shape(images)[1:3])
         box = images[:, top : top + rows, left : left + columns]
 
         def keep() -> Tensor:
