@@ -50,6 +50,8 @@ def examples(local: Layerwise, given: Any) -> Arrays:
     if given is None:
         batch, _ = _example_with_answer(function, specs, count=4)
         return batch
+    if isinstance(given, dict) and given.keys() == {spec.name for spec in specs}:
+        given = [given[spec.name] for spec in specs]
     arrays = [np.asarray(each) for each in keras.tree.flatten(given)]
     fitting = len(arrays) == len(specs) and all(
         each.ndim and spec.shape[1:].is_compatible_with(each.shape[1:])

@@ -1,12 +1,11 @@
 """A folder of versioned SavedModels, in which a version appears whole or not at all."""
 
-import contextlib
 import functools
 import gc
 import hashlib
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from export import destination, serving, signatures
 from export.destination import MANIFEST
 from export.locking import locked
 from export.models_config import write_models_config
-from export.session import served
+from export.session import served, untraced
 from export.signatures import Endpoint
 from zoo import Stack, storage
 from zoo.inpainting import gan_of
@@ -119,23 +118,12 @@ def _write(stack: Stack, kind: Kind, draft: Path) -> None:
     serving.write_warmup(draft, draft.parent.name, endpoints, stack.preprocessing.view)
 
 
-@contextlib.contextmanager
-def _untraced() -> Iterator[None]:
-    """Run functions eagerly, which for one small batch takes far less time than tracing them."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
-
-
 def _verify(stack: Stack, kind: Kind, version: Path) -> None:
     """Load a draft as a server would, and hold its answer against the live stack's."""
     endpoints, view = kind(stack), stack.preprocessing.view
     name = "pixels" if "pixels" in endpoints else "serving_default"
     batch = serving.example(endpoints[name].spec, view)
-    with _untraced():
+    with untraced():  # For one small batch, that takes far less time than tracing.
         live = endpoints[name].function(tf.constant(batch))
     with served(version) as call:
         exported = call(name, batch)

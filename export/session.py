@@ -32,3 +32,14 @@ def served(version: Path) -> Iterator[Call]:
             return session.run(fetches, {inputs[name].name: each for name, each in given.items()})
 
         yield call
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Call each `tf.function` as plain Python: eagerly, or inlined in the graph being traced."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)

@@ -27,19 +27,13 @@ class Endpoint(NamedTuple):
     spec: tf.TensorSpec
 
 
-def layer_outputs(stack: Stack) -> Network:
-    """From preprocessed pictures to the last block's features and the heads' vote."""
+def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
+    """The last block's features, and the vote of whichever heads the stack has."""
 
     def whole(inputs: Tensor) -> Outputs:
         maps, votes = stack.propagate(inputs, stack.depth, stack.headed_layers)
         answer = _answer(stack, stack.vote(votes, stack.headed_layers)) if votes else {}
         return {"features": stack.pool(maps), **answer}
-
-    return whole
-
-
-def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
-    """The `layer_outputs` of files and of pixels, and the features and the map alone."""
 
     # A graph of its own, since a server does not always drop a head whose answer is not asked for.
     def headless(inputs: Tensor) -> Outputs:
@@ -51,8 +45,7 @@ def layer_endpoints(stack: Stack) -> dict[str, Endpoint]:
     def alone(name: str) -> Endpoint:
         return Endpoint(lambda images: {name: blocks(_resizer(view)(images))[name]}, _pixels(view))
 
-    both = _on_pictures(stack, layer_outputs(stack))
-    return both | {name: alone(name) for name in ("features", "feature_map")}
+    return _on_pictures(stack, whole) | {name: alone(name) for name in ("features", "feature_map")}
 
 
 def early_exit_endpoints(stack: Stack) -> dict[str, Endpoint]:

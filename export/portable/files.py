@@ -18,7 +18,8 @@ from zoo import InputError, outputs
 from zoo.tasks import Task
 
 _BATCH, _FLOAT_PICTURES = 8, 16
-_FLOAT_TOLERANCE = 1e-3
+# As shares of the largest output. The second is for a model that itself rounds to 16 bits.
+_TOLERANCE, _NARROW_TOLERANCE = 1e-3, 0.1
 _TIMED_SECONDS = 0.2
 
 
@@ -82,8 +83,9 @@ def checked(job: Job, kind: Format, precision: str) -> Checked:
     judging = int8.halves(job.inputs)[1] if precision == "int8" else job.inputs
     few = rows(judging, slice(_FLOAT_PICTURES))
     live, run = in_batches(job.network, few, _BATCH), kind.runner(file)
+    tolerance = _NARROW_TOLERANCE if graph.is_widened else _TOLERANCE
     for batch in (slice(1), slice(None), slice(-3, None)):
-        _check_same(rows(live, batch), run(rows(few, batch)))
+        _check_same(rows(live, batch), run(rows(few, batch)), tolerance)
     made = int8.Quantized(file, 0, sum(each.kind != "link" for each in kind.operations(file)))
     if precision == "int8":
         # The float32 file has just been found right, and is quicker than the live network.
@@ -135,14 +137,14 @@ def write_all(jobs: Iterable[Job], folder: Path, format: str, precision: str) ->
     return done
 
 
-def _check_same(live: Arrays, found: Arrays) -> None:
+def _check_same(live: Arrays, found: Arrays, tolerance: float) -> None:
     for name, exact in live.items():
         if found[name].shape != exact.shape:
             raise ConversionError(f"its {name} would have another shape than the model's")
     for name in fidelity.measured(live):
         if not np.isfinite(live[name]).all():
             raise ConversionError(f"the model's own {name} are not all numbers")
-        limit = _FLOAT_TOLERANCE * np.abs(live[name]).max()
+        limit = tolerance * np.abs(live[name]).max()
         if not np.allclose(found[name], live[name], atol=limit):
             raise ConversionError(f"its {name} would differ from the model's")
 

@@ -30,8 +30,9 @@ def by_product(graph: Graph, inputs: Arrays, output: str) -> dict[str, float]:
         made = tf.math.log(made + 1e-6) if output == "probabilities" else made
         directions = tf.random.stateless_normal(tf.shape(made), (0, 0), dtype=made.dtype)
         products = [each for each in copy.get_operations() if each.type in _PRODUCTS]
-        names = {name: each.name for each in products for name in _fused(each)}
-        rounded = [(op.name, each) for op in products for each in (*op.inputs, *op.outputs)]
+        chains = [list(_fused(each)) for each in products]
+        names = {each.name: chain[0].name for chain in chains for each in chain}
+        rounded = [(c[0].name, each) for c in chains for each in (*c[0].inputs, c[-1].outputs[0])]
         gradients = tf.gradients(
             made, [t for _, t in rounded], directions, unconnected_gradients="zero"
         )
@@ -45,9 +46,9 @@ def by_product(graph: Graph, inputs: Arrays, output: str) -> dict[str, float]:
     return {name: found[product] for name, product in names.items()}
 
 
-def _fused(operation: tf.Operation) -> Iterator[str]:
-    """Its name, and those of the next steps that a converter may merge with it and name it by."""
-    yield operation.name
+def _fused(operation: tf.Operation) -> Iterator[tf.Operation]:
+    """A product, and the next steps that a converter may merge with it and name it by."""
+    yield operation
     readers = operation.outputs[0].consumers()
     if len(readers) == 1 and readers[0].type in _FUSED:
         yield from _fused(readers[0])

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from ai_edge_litert.compiled_model import CompiledModel
 
 import export
 import zoo
@@ -40,7 +41,7 @@ def pictures(stack, count):
 
 
 def residual(_):
-    blocks = [zoo.layers.GreedyBlock(4, "stride"), zoo.layers.ResidualBlock(6, 2)]
+    blocks = [zoo.layers.GreedyBlock(4, "stride"), zoo.layers.ResidualUnit(6, downsample=True)]
     stack = zoo.Stack(zoo.layers.Preprocessing((9, 7), [0.5], [0.3]), blocks, [None, None])
     return helpers.scramble(stack)
 
@@ -66,14 +67,10 @@ def test_a_file_answers_as_its_stack_at_any_batch(kind, format, tmp_path):
     expected = {"features": same.features(views)}
     if stack.depth in stack.headed_layers:
         expected["probabilities"] = same.predict(views)
-        labels = [
-            np.char.decode(x) if isinstance(x, bytes) else x
-            for x in run({"images": views})["label"]
-        ]
-        assert labels == [stack.class_names[n] for n in expected["probabilities"].argmax(1)]
+        expected["label"] = expected["probabilities"].argmax(1)
     for count in (1, 5):
         found = run({"images": views[:count]})
-        assert found.keys() - {"label"} == expected.keys()
+        assert found.keys() == expected.keys()
         for name, values in expected.items():
             np.testing.assert_allclose(found[name], values[:count], atol=1e-4 * abs(values).max())
     assert about["classes"] == list(stack.class_names) and about["precision"] == "float32"
@@ -104,10 +101,19 @@ def test_the_parts_of_a_users_model_keep_its_inputs(format, tmp_path):
     first, last = export.save_layers(local, tmp_path, format=format, images=x, verbose=False)
     given = {name: each.astype("float32") for name, each in x.items()}
     assert {"features", "price", "kind"} <= opened(first)[0](given).keys()
-    for name, values in model(x).items():
+    for name, values in zip(("price", "kind"), model(x), strict=True):
         np.testing.assert_allclose(opened(last)[0](given)[name], values, atol=1e-5)
     with pytest.raises(InputError, match="arrays of the shapes"):
         export.save_layers(local, tmp_path, format=format, images="photos")
+
+
+@pytest.mark.parametrize(("policy", "format"), [("bfloat16", "litert"), ("float16", "onnx")])
+def test_a_model_in_mixed_precision_is_written_in_float32(policy, format, tmp_path):
+    model, _, x, _ = CASES["maps"]()
+    local = zoo.Layerwise(zoo.layers.clone(model, f"mixed_{policy}"), parts=2)
+    (path,) = export.save_layers(local, tmp_path, format=format, layer=2)
+    found = opened(path)[0]({local.parts[0].inputs[0].name: x.astype("float32")})
+    np.testing.assert_allclose(found["predictions"], model(x), atol=1e-5)
 
 
 @either_format
@@ -199,6 +205,13 @@ def test_int8_takes_the_runs_own_data_or_says_what_to_give(tmp_path, no_exports,
     few = helpers.write_folder(tmp_path / "few", 6)
     with pytest.raises(InputError, match="at least 16 examples, and 6"):
         export_command(ExportSettings(model="mnist_cdbn", images=few, **flags))
+
+
+def test_litert_compiles_a_file_for_its_newer_interface(tmp_path):
+    (path,) = export.save_layers(helpers.random_stack(), tmp_path, format="litert", layer=3)
+    model = CompiledModel.from_file(str(path))
+    model.run_by_index(0, model.create_input_buffers(0), outputs := model.create_output_buffers(0))
+    assert outputs[-1].read(3, np.float32).sum() == pytest.approx(1)
 
 
 def test_a_file_of_the_users_is_kept(tmp_path):
