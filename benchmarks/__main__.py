@@ -19,7 +19,7 @@ if __name__ == "__main__":
         "machine": [],
         "stages": [],
         "accuracy": [data, f"--keep={runs}"],
-        "inference": [photos],
+        "inference": [data],
         "command_scaling": [],
         "call_scaling": [],
         "early_exit": [data, runs],

@@ -1,10 +1,10 @@
 """Every way to run a trained stack, beside Keras's own export and `predict` of the same blocks.
 
-    python -m benchmarks.inference FOLDER [NETWORK ...]
+    python -m benchmarks.inference DATA [NETWORK ...]
 
-FOLDER has a folder of photos for each class. They calibrate int8, and are saved again as JPEGs of
-500 x 375. It needs the `hub`, `litert` and `onnx` extras. Keras gets the better of its rates with
-oneDNN and without.
+DATA holds cifar10.npz and imagenette/, whose photos are saved again as JPEGs of 500 x 375. Those
+calibrate int8, except for the preset, which has its own pictures. It needs the `hub`, `litert` and
+`onnx` extras. Keras gets the better of its rates with oneDNN and without.
 """
 
 import contextlib
@@ -123,10 +123,14 @@ def write_jpegs(source: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def measure(network: str, photos: Path, scratch: Path) -> None:
+def measure(network: str, data: Path, scratch: Path) -> None:
     source, count = NETWORKS[network]
-    stack, pictures = stack_of(source), write_jpegs(photos, scratch / "pictures", count)
-    np.save(scratch / "images.npy", images := samples.given(pictures, stack))
+    stack, pictures = (
+        stack_of(source),
+        write_jpegs(data / "imagenette/train", scratch / "pictures", count),
+    )
+    own = data / "cifar10.npz" if stack.headed_layers else pictures
+    np.save(scratch / "images.npy", images := samples.given(own, stack))
     theirs = peer(stack, scratch, pictures)
 
     def report(way: str, task: str, rate: float) -> None:
@@ -142,7 +146,7 @@ def measure(network: str, photos: Path, scratch: Path) -> None:
         by_batch("SavedModel", lambda batch: call("pixels", batch))
     for format, precision in itertools.product(formats.SUFFIXES, ("float32", "int8")):
         choices = {"format": format, "precision": precision, "layer": stack.depth}
-        (file,) = export.save_layers(stack, scratch / precision, images=pictures, **choices)
+        (file,) = export.save_layers(stack, scratch / precision, images=own, **choices)
         run = formats.named(format).runner(file.read_bytes())
         by_batch(f"{format} {precision}", lambda batch, run=run: run({"images": batch}))
     stack.save(model := scratch / "ours.keras")

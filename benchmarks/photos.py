@@ -20,7 +20,7 @@ import numpy as np
 from PIL import Image
 
 import zoo
-from benchmarks.common import record, train
+from benchmarks.common import processor_kind, record, train
 from trainers.data import sources
 from trainers.data.options import DataSpec
 
@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--base", default="facebook/dinov2-small")
     parser.add_argument("--ours", nargs="*", choices=WAYS, default=["default"])
     parser.add_argument("--peers", nargs="*", default=["float32", "bfloat16"])
+    parser.add_argument("--keep", type=Path, help="A folder in which the runs are left.")
     given = parser.parse_args()
     zoo.load(f"hf://{given.base}")
     blank = dict.fromkeys(("accuracy", "seconds", "side", "calibration_error", "tuned"), "")
@@ -94,8 +95,10 @@ def main() -> None:
                     add_pictures(splits, given.data / name, dataset)
                 run = Path(folder, "default" if way == "again" else way)
                 found[way] = ours(given.base, dataset, run, *WAYS[way])
+                if given.keep and way != "again":
+                    shutil.copytree(run, given.keep / f"{name}-{Path(given.base).name}-{way}")
         for way, figures in found.items():
-            row = {"set": name, "base": given.base, "way": way}
+            row = {"set": name, "base": given.base, "way": way, "processor": processor_kind()}
             record("photos", row | blank | figures, key=list(row))
 
 

@@ -36,6 +36,14 @@ def run_command(module, *flags):
         runpy.run_module(module, run_name="__main__")
 
 
+def run_without_tensorflow(code, desk):
+    """A client of an exported file prints a class, and can import neither TensorFlow nor us."""
+    barred = dict.fromkeys(("tensorflow", "keras", "zoo", "export", "trainers"))
+    process = helpers.start("-c", f"import sys; sys.modules |= {barred}\n{code}", cwd=desk)
+    status, output, errors = helpers.finish(process)
+    assert status == 0 and output.split()[0] in ("0", "1", "2"), errors
+
+
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory, tiny_npz):
     """A folder with the files that the examples name. Small runs stand in for theirs."""
@@ -58,6 +66,9 @@ def test_its_examples_run(page, desk, monkeypatch):
         if module.startswith("export"):
             run_command(module, *flags)
     for code in blocks(page, "python"):
+        if re.search("onnxruntime|ai_edge_litert", code):
+            run_without_tensorflow(code, desk)
+            continue
         with contextlib.ExitStack() as servers:
             if "localhost" in code:
                 ports = servers.enter_context(serving(desk / "models/layer_3"))
