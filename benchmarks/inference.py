@@ -1,12 +1,14 @@
 """Every way to run a trained stack, beside Keras's own export and `predict` of the same blocks.
 
-    python -m benchmarks.inference DATA [NETWORK ...]
+    python -m benchmarks.inference DATA [NETWORK ...] [--batches SIZE ...]
 
 DATA holds cifar10.npz and imagenette/, whose photos are saved again as JPEGs of 500 x 375. Those
 calibrate int8, except for the preset, which has its own pictures. It needs the `hub`, `litert` and
-`onnx` extras. Keras gets the better of its rates with oneDNN and without.
+`onnx` extras. Keras gets the better of its rates with oneDNN and without, and on a folder
+a batch that suits the network.
 """
 
+import argparse
 import contextlib
 import io
 import itertools
@@ -32,6 +34,7 @@ from export.cli import processor
 from export.features import FeatureSettings, write_features
 from export.portable import formats, samples
 from export.session import served
+from zoo import costs
 from zoo.layers import convolution
 
 POOLS = ("max", "max_after")
@@ -86,7 +89,7 @@ def stack_of(source: str | None) -> zoo.Stack:
     return stack.up_to(stack.depth, heads=[stack.depth] * (source in zoo.presets()))
 
 
-def peer(stack: zoo.Stack, scratch: Path, pictures: Path) -> dict[str, float]:
+def peer(stack: zoo.Stack, scratch: Path, pictures: Path, sizes: list[int]) -> dict[str, float]:
     plain = same_blocks(stack) if stack.origin else plain_keras(stack)
     plain.save(scratch / "plain.keras")
     with convolution.plainly():
@@ -95,10 +98,12 @@ def peer(stack: zoo.Stack, scratch: Path, pictures: Path) -> dict[str, float]:
     found = []
     for onednn in "01":
         # There, one picture would take oneDNN's reference kernel, which is 400 times slower.
-        batches = BATCHES[1:] if onednn == "1" and "avx512f" not in processor_kind() else BATCHES
+        falls = onednn == "1" and "avx512f" not in processor_kind()
+        batches = [size for size in sizes if size > 1 or not falls]
         command = [sys.executable, "-m", "benchmarks.inference_peer", scratch, *map(str, batches)]
         environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn}
-        said = subprocess.check_output([*command, f"--pictures={pictures}"], env=environment)
+        command += f"--pictures={pictures}", f"--folder_batch={max(costs.batch_size_for(stack), 4)}"
+        said = subprocess.check_output(command, env=environment)
         found.append(json.loads(said.splitlines()[-1]))
     return {task: max(each.get(task, 0) for each in found) for task in found[0]}
 
@@ -123,7 +128,7 @@ def write_jpegs(source: Path, folder: Path, count: int) -> Path:
     return folder
 
 
-def measure(network: str, data: Path, scratch: Path) -> None:
+def measure(network: str, data: Path, scratch: Path, batches: list[int]) -> None:
     source, count = NETWORKS[network]
     stack, pictures = (
         stack_of(source),
@@ -131,7 +136,7 @@ def measure(network: str, data: Path, scratch: Path) -> None:
     )
     own = data / "cifar10.npz" if stack.headed_layers else pictures
     np.save(scratch / "images.npy", images := samples.given(own, stack))
-    theirs = peer(stack, scratch, pictures)
+    theirs = peer(stack, scratch, pictures, batches)
 
     def report(way: str, task: str, rate: float) -> None:
         row = {"network": network, "way": way, "task": task, "processor": processor_kind()}
@@ -139,31 +144,36 @@ def measure(network: str, data: Path, scratch: Path) -> None:
         record("inference", row | rates, key=list(row))
 
     def by_batch(way: str, function) -> None:
-        for size in BATCHES:
+        for size in batches:
             report(way, f"batch {size}", pictures_a_second(function, images[:size]))
 
-    with served(publish.publish_layer(stack, stack.depth, scratch)) as call:
-        by_batch("SavedModel", lambda batch: call("pixels", batch))
-    for format, precision in itertools.product(formats.SUFFIXES, ("float32", "int8")):
-        choices = {"format": format, "precision": precision, "layer": stack.depth}
-        (file,) = export.save_layers(stack, scratch / precision, images=own, **choices)
-        run = formats.named(format).runner(file.read_bytes())
-        by_batch(f"{format} {precision}", lambda batch, run=run: run({"images": batch}))
+    if batches:
+        with served(publish.publish_layer(stack, stack.depth, scratch)) as call:
+            by_batch("SavedModel", lambda batch: call("pixels", batch))
+        for format, precision in itertools.product(formats.SUFFIXES, ("float32", "int8")):
+            choices = {"format": format, "precision": precision, "layer": stack.depth}
+            (file,) = export.save_layers(stack, scratch / precision, images=own, **choices)
+            run = formats.named(format).runner(file.read_bytes())
+            by_batch(f"{format} {precision}", lambda batch, run=run: run({"images": batch}))
     stack.save(model := scratch / "ours.keras")
     for precision in ("float32", "int8", *["bfloat16"] * processor.has_bfloat16()):
         report(precision, "folder", on_folder(model, pictures, precision))
-    # Like the rest of the folder's ways, the file has no head.
     choices = {"format": "onnx" if processor.lacks_vnni() else "litert", "precision": "int8"}
     headless = stack.up_to(stack.depth, heads=())
-    file = scratch / "int8" / f"layer_{stack.depth}{formats.SUFFIXES[choices['format']]}"
-    if stack.headed_layers:
-        export.save_layers(headless, file.parent, images=pictures, layer=stack.depth, **choices)
+    (file,) = export.save_layers(headless, scratch, images=pictures, layer=stack.depth, **choices)
     report("int8 file", "folder", on_folder(file, pictures))
 
 
-if __name__ == "__main__":
-    if not sys.argv[1:]:
-        sys.exit(__doc__)
-    for network in sys.argv[2:] or NETWORKS:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("networks", nargs="*", default=list(NETWORKS))
+    parser.add_argument("--batches", type=int, nargs="*", default=BATCHES)
+    given = parser.parse_args()
+    for network in given.networks:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(network, Path(sys.argv[1]), Path(scratch))
+            measure(network, given.data, Path(scratch), given.batches)
+
+
+if __name__ == "__main__":
+    main()

@@ -26,6 +26,9 @@ _WITH_VNNI, _WITHOUT_VNNI = ("litert", "onnx"), ("onnx", "litert")
 _FILE_BATCH_PIXELS, _LARGEST_FILE_BATCH = 2**18, 64
 # About a minute's work for two cores. Less would not repay a conversion.
 _WORTH_CONVERTING = 4e12
+# Quantizing a weight takes as long as int8 saves on this many multiply-adds. A model of few weights
+# is done in seconds.
+_QUANTIZING_COST, _FEW_WEIGHTS = 2e5, 5e6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Engine:
         trained_on: The fingerprints of the training pictures, if they are known.
         network: What `run` computes in TensorFlow, unless it is a file's.
         multiply_adds: Its arithmetic for one picture, likewise.
+        weights: Their number, likewise.
         is_exact: Whether its pictures have to be exact. int8 rounds more than quick decoding does.
     """
 
@@ -56,6 +60,7 @@ class Engine:
     trained_on: np.ndarray | None = None
     network: Network | None = None
     multiply_adds: int = 0
+    weights: int = 0
     is_exact: bool = True
 
 
@@ -121,7 +126,7 @@ def _of_stack(stack: Stack, function: Callable[[Tensor], dict[str, Tensor]], lay
     known = stack.task, list(stack.class_names), stack.origin, stack.trained_on
     work = int(costs.by_layer(stack)[0][: layer + 1].sum())
     view, size = stack.preprocessing.view, costs.batch_size_for(stack)
-    return Engine(traced, size, layer, view, *known, network, work)
+    return Engine(traced, size, layer, view, *known, network, work, stack.count_params())
 
 
 def _of_file(path: str, layer: int | None, precision: str, answers: bool) -> Engine:
@@ -152,6 +157,13 @@ def _of_file(path: str, layer: int | None, precision: str, answers: bool) -> Eng
 
 def _in_int8(engine: Engine, paths: Sequence[str]) -> Engine:
     format = formats.first_installed(*_WITHOUT_VNNI if processor.lacks_vnni() else _WITH_VNNI)
+    is_short = engine.multiply_adds * len(paths) < _QUANTIZING_COST * engine.weights
+    if is_short and engine.weights > _FEW_WEIGHTS:
+        console.say(
+            "Converting this model would take longer than int8 saves on so few pictures, so they "
+            "run in float32. For repeated use, export it in int8, and give that file as --model."
+        )
+        return engine
     views = samples.of_files(paths, engine.view)
     if len(views) < FEWEST_PICTURES:
         console.say(f"Calibrating int8 takes {FEWEST_PICTURES} pictures, so these run in float32.")

@@ -76,7 +76,22 @@ class Quantizer:
                 calibration_cache_path=ranges,
             )
             self._ranges = ranges.read_bytes()
-            return onnx.load(made)
+            return _shielded(onnx.load(made))
+
+
+def _shielded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Put a plain copy before each float32 convolution that reads int8.
+
+    ONNX Runtime would otherwise quantize one that lies between two others as it loads the file,
+    with 8 bits and one range for all its filters.
+    """
+    widened = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Conv" and node.input[0] in widened and node.input[1] not in widened:
+            copy = helper.make_node("Sum", node.input[:1], [f"{node.output[0]}/input"])
+            node.input[0] = copy.output[0]
+            model.graph.node.insert(index, copy)
+    return model
 
 
 def _range_rows(graph: onnx.GraphProto, names: set[str]) -> None:

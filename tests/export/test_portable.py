@@ -19,7 +19,8 @@ from export.__main__ import export as export_command
 from export.cli.settings import FlagError
 from export.evaluate import EvaluateSettings, evaluate
 from export.features import FeatureSettings, write_features
-from export.portable import formats
+from export.portable import fidelity, formats, stacks
+from export.portable.graph import Graph
 from export.predict import PredictSettings, predict
 from tests import checkpoints, helpers
 from tests.own_models import CASES
@@ -160,6 +161,19 @@ def test_the_products_that_int8_would_spoil_stay_in_float(format, tmp_path, caps
     assert 0 < np.linalg.norm(found - exact) < 0.1 * np.linalg.norm(exact - exact.mean(0))
 
 
+def test_onnx_runtime_leaves_a_float_convolution_between_two_in_int8_alone():
+    """One filter dwarfs the others, which a range for the whole kernel would round to nothing."""
+    stack, (images, _) = with_a_wide_range().up_to(3), helpers.bars(20)
+    stack.blocks[1].bias.assign(np.zeros(32))
+    stack.blocks[1].kernel.assign(stack.blocks[1].kernel - 1e3 * np.eye(32)[0])
+    kind, job = formats.named("onnx"), stacks.layer_job(stack, 3, images)
+    operations = kind.operations(file := kind.convert(Graph(job.network)))
+    first, _, third = (each.output for each in operations if each.kind == "convolution")
+    file = kind.quantizer(file, [job.inputs])(formats.in_int8(operations, {first, third}))
+    found = kind.runner(file)(job.inputs)["features"]
+    assert fidelity.relative_error(stack.features(images), found) < 0.05
+
+
 def test_a_model_that_int8_does_not_suit_is_written_in_float32_with_a_warning(tmp_path):
     stack = with_a_wide_range()
     stack.blocks[0].bias.assign(1e4 * np.eye(32)[0])
@@ -276,6 +290,11 @@ class TestCommands:
         assert "products run in int8" in capsys.readouterr().out
         assert self.features(desk, precision="int8", images=desk / "photos/0") < 1e-5
         assert "run in float32" in capsys.readouterr().out
+
+    def test_a_large_model_is_not_quantized_for_a_short_job(self, desk, monkeypatch, capsys):
+        monkeypatch.setattr(engines, "_FEW_WEIGHTS", 0)
+        assert self.features(desk, precision="int8") < 1e-5
+        assert "longer than int8 saves" in capsys.readouterr().out
 
     def test_a_long_job_is_exact_in_the_quicker_runtime(self, desk, monkeypatch):
         monkeypatch.setattr(engines, "_WORTH_CONVERTING", 0)
