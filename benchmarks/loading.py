@@ -3,7 +3,8 @@
     python -m benchmarks.loading FOLDER
 
 FOLDER has a folder of pictures per class. They are saved again at ImageNet's usual 500 x 375, once
-and then four times over. Each loader runs in its own process, and all its set-up is timed.
+and then four times over. `distant` is streamed, with 10 ms added to every read of a file.
+Each loader runs in its own process, and all its set-up is timed.
 """
 
 import functools
@@ -57,10 +58,19 @@ def our_epochs(folder: Path, epochs: int, cache_gb: float):
     return batches.dataset(range(epochs * batches.per_epoch))
 
 
+def distant_epochs(folder: Path, epochs: int):
+    from zoo.pictures import files
+
+    read = files.read
+    files.read = lambda path: time.sleep(0.01) or read(path)
+    return our_epochs(folder, epochs, cache_gb=0)
+
+
 LOADERS = {
     "keras": keras_epochs,
     "cached": functools.partial(our_epochs, cache_gb=16),
     "streamed": functools.partial(our_epochs, cache_gb=0),
+    "distant": distant_epochs,
 }
 
 

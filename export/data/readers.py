@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from export.data.latency import Reads
 from zoo import InputError
 from zoo.pictures import files
 from zoo.pictures.reading import levels_of, read_picture
@@ -107,10 +108,10 @@ class Files(Reader):
     encoded = True
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self.paths = paths
+        self.paths, self._reads = paths, Reads()
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        return np.array([self._read(row) for row in rows], object)
+        return np.array(self._reads(self._read, rows), object)
 
     def _read(self, row: int) -> bytes:
         try:
@@ -149,12 +150,16 @@ class Records(Reader):
     key: str
     encoded = True
 
+    def __post_init__(self) -> None:
+        self._reads = Reads()
+
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        records = []
-        for shard, offset, length in self.places[rows]:
-            with io.FileIO(self.shards[shard]) as file:
-                records.append(os.pread(file.fileno(), length, offset))
-        return np.array(records, object)
+        return np.array(self._reads(self._read, rows), object)
+
+    def _read(self, row: int) -> bytes:
+        shard, offset, length = self.places[row]
+        with io.FileIO(self.shards[shard]) as file:
+            return os.pread(file.fileno(), length, offset)
 
     def items(self, rows: Tensor) -> Tensor:
         feature = {self.key: tf.io.FixedLenFeature((), tf.string)}
@@ -181,10 +186,14 @@ def _off_scale(name: str, picture: np.ndarray) -> str:
 
 def _stamps(paths: Sequence[str]) -> str:
     """A digest of files' names, sizes and times. A copy can keep its mtime, but not its ctime."""
-    hasher = hashlib.sha256()
-    for path in paths:
-        hasher.update(os.fsencode(path))
+
+    def stamp(path: str) -> bytes:
         with contextlib.suppress(OSError):
             found = Path(path).stat()
-            hasher.update(b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+            return b"%d %d %d" % (found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        return b""
+
+    hasher = hashlib.sha256()
+    for path, found in zip(paths, Reads()(stamp, paths), strict=True):
+        hasher.update(os.fsencode(path) + found)
     return hasher.hexdigest()

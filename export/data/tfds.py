@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import shutil
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from zoo.types import Tensor
 _IMAGENET_FILES = ("ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar")
 # A TFRecord has 12 bytes before each record and 4 after it.
 _HEADER, _FOOTER = 12, 4
+_SHARDS_AT_ONCE = 16
 
 
 def read_tfds(spec: SourceSpec, hint: str = "", only: Collection[str] = ()) -> Data:
@@ -130,15 +132,18 @@ def _split(shards: list[str], image: str, label: str | None) -> Split | None:
         labels = tf.io.parse_example(records, wanted)[label] if label else tf.zeros_like(lengths)
         return tf.stack([lengths, labels], 1)
 
+    def index_of(number: int) -> np.ndarray:
+        """A row (shard, offset, length, label) for each record of a shard."""
+        records = tf.data.TFRecordDataset(shards[number], buffer_size=2**22)
+        lengths, labels = np.concatenate(
+            [np.empty((0, 2), int), *records.batch(64).map(describe)]
+        ).T
+        ends = np.cumsum(_HEADER + lengths + _FOOTER) - _FOOTER
+        return np.stack([np.full_like(ends, number), ends - lengths, lengths, labels], 1)
+
     def index() -> np.ndarray:
-        """A row (shard, offset, length, label) a record."""
-        parts = []
-        for number, shard in enumerate(shards):
-            batches = tf.data.TFRecordDataset(shard, buffer_size=2**22).batch(256).map(describe)
-            lengths, labels = np.concatenate([np.empty((0, 2), int), *batches]).T
-            ends = np.cumsum(_HEADER + lengths + _FOOTER) - _FOOTER
-            parts.append(np.stack([np.full_like(ends, number), ends - lengths, lengths, labels], 1))
-        return np.concatenate(parts)
+        with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+            return np.concatenate(list(pool.map(index_of, range(len(shards)))))
 
     stamps = [(shard, (stat := Path(shard).stat()).st_size, stat.st_mtime_ns) for shard in shards]
     try:

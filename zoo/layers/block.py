@@ -94,7 +94,9 @@ class GreedyBlock(Block):
         pool = pooling.max_pool if self.downsample == "max_after" else lambda maps: maps
         if training and self.trainable:
             maps = pool(self._convolve(maps, self.kernel, self.bias, relu=False))
-            return ops.relu(maps if self.norm is None else self.norm(maps, training=True))
+            return (
+                ops.relu(maps) if self.norm is None else self.norm(maps, training=True, relu=True)
+            )
         # ReLU commutes with the maximum, and in this order it fuses into the convolution.
         return pool(self._convolve(maps, *self._folded_weights(), relu=True))
 

@@ -53,22 +53,30 @@ class BatchNorm(keras.layers.Layer):
         check_built(self)
         return self._affine(self.mean, self.variance)
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+    def call(self, inputs: Tensor, training: bool = False, relu: bool = False) -> Tensor:
+        """Normalise, and then apply a ReLU if asked, which across replicas saves a pass."""
+        activated = ops.relu if relu else lambda outputs: outputs
         if not (training and self.trainable):
-            return _apply(inputs, *self.affine())
+            return activated(_apply(inputs, *self.affine()))
         replicas = _replicas()
-        if replicas == 1 and len(inputs.shape) == 4:
+        if replicas > 1:
+            from zoo.layers.synchronized import normalized
+
+            gamma = ops.ones_like(self.beta) if self.gamma is None else self.gamma
+            gamma, beta = ops.copy(gamma), ops.copy(self.beta)
+            outputs, mean, variance = normalized(inputs, gamma, beta, self.epsilon, relu)
+        elif replicas == 1 and len(inputs.shape) == 4:
             outputs, mean, variance = fused(inputs, self.gamma, self.beta, self.epsilon)
         else:
             wide = ops.cast(inputs, self.variable_dtype)
             axes = list(range(len(inputs.shape) - 1))
-            mean, variance = ops.moments(wide, axes, synchronized=replicas > 1)
+            mean, variance = ops.moments(wide, axes)
             outputs = ops.cast(_apply(wide, *self._affine(mean, variance)), self.compute_dtype)
         share = ops.maximum(1 - self.momentum, 1 / (self.batches + 1))
         self.mean.assign(self.mean + share * (mean - self.mean))
         self.variance.assign(self.variance + share * (variance - self.variance))
         self.batches.assign(self.batches + 1)
-        return outputs
+        return outputs if replicas > 1 else activated(outputs)
 
     def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         factor = ops.rsqrt(variance + self.epsilon)
