@@ -135,9 +135,9 @@ CASES = {
 
 
 def trained_both_ways(scope=contextlib.nullcontext):
-    """The weights and logs that both schedules lead to, which no back end or strategy changes."""
+    """The weights and logs that the schedules lead to, which no back end or strategy changes."""
     found = []
-    for schedule in ("decoupled", "sequential"):
+    for schedule in ("decoupled", "sequential", "progressive"):
         with scope():
             model, loss, x, y = CASES["two_by_two"]()
             model.get_layer("b").kernel.regularizer = keras.regularizers.L2(0.1)
@@ -148,6 +148,7 @@ def trained_both_ways(scope=contextlib.nullcontext):
                 weight.assign(rng.normal(0, 0.1, weight.shape))
             optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1, 0.5))
             local.compile(optimizer, loss, metrics={"price": "mae", "kind": "accuracy"})
-        logs = local.fit(x, y, batch_size=4, shuffle=False, verbose=0).history
+        epochs = 4 if schedule == "progressive" else 1
+        logs = local.fit(x, y, 4, epochs, shuffle=False, verbose=0).history
         found += [*model.get_weights(), *(logs[name] for name in sorted(logs))]
     return found

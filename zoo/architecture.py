@@ -14,6 +14,7 @@ from zoo.stack import Stack
 from zoo.types import Shape
 
 _Start = Callable[[int], Any]
+_LINEAR_GRID = 4
 
 
 def _uniform(seed: int) -> Any:
@@ -124,6 +125,8 @@ class Architecture:
             case "next":
                 blocks = [self._block(index + n, f"conv_{n}") for n in range(1, self.k)]
                 parts = {"blocks": blocks, "pooled_norm": "features"}
+            case "linear":
+                parts = {"grid": min(_LINEAR_GRID, *maps[1:3]), "pooled_norm": "features"}
             case "conv":
                 parts = {"blocks": convs(self.k - 1, width(1)), "pooled_norm": "channels"}
             case "vgg_conv":

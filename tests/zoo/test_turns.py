@@ -1,4 +1,4 @@
-"""The sequential schedule of `zoo.Layerwise`."""
+"""The sequential and the progressive schedule of `zoo.Layerwise`."""
 
 import keras
 import pytest
@@ -97,3 +97,27 @@ def test_a_sequential_fit_that_is_stopped_says_what_is_untrained():
 def test_a_sequential_step_outside_fit_is_refused():
     with pytest.raises(zoo.InputError, match="Train it with `fit`"):
         compiled(schedule="sequential").train_on_batch(X, Y)
+
+
+def test_progressive_parts_start_together_and_are_frozen_from_the_bottom():
+    model, loss, x, y = own_models.CASES["maps"]()
+    local = compiled(model, "adamw", loss, head=None, schedule="progressive", eager=False)
+    logs = fit(local, x, y, epochs=4, validation_data=(x, y), callbacks=[changes := Changes()])
+    assert changes.found == [[1, 2, 3], [1, 2, 3], [2, 3], [3]]
+    assert logs["loss"] == logs["part_3_loss"] and len(logs["part_1_loss"]) == 2
+    assert logs["val_loss"][-1] == pytest.approx(float(loss(y, model(x))), 1e-5)
+
+
+def test_a_progressive_step_is_a_share_of_backpropagations():
+    local = compiled(optimizer=keras.optimizers.SGD(0.1), schedule="progressive")
+    plain, before = zoo.layers.clone(local.model), local.model.get_weights()
+    plain.compile(keras.optimizers.SGD(0.1), local.loss)
+    plain.train_on_batch(X, Y)
+    stop = callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(local, "stop_training", True))
+    local.fit(X, Y, len(X), epochs=4, initial_epoch=1, callbacks=[stop], verbose=0)
+    # A quarter of the way, of parts that are frozen at 0.35, 0.675 and 1.
+    by_part = [(1 - 0.25 / end) / 0.75 for end in (0.35, 0.675, 1)]
+    shares = [s for s, part in zip(by_part, local.parts, strict=True) for _ in part.weights]
+    weights = zip(shares, before, plain.get_weights(), local.model.get_weights(), strict=True)
+    for share, old, whole, found in weights:
+        assert found - old == pytest.approx(share * (whole - old), abs=1e-6)

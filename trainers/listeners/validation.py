@@ -29,14 +29,23 @@ class Validation(Listener):
             return
         scores = state.method.scores(training.stack, data.validation, data.train)
         points[training.stack.depth] |= {f"validation_{name}": x for name, x in scores.items()}
-        predictions = self._predictor.answers() if self._predictor else {}
-        for layer, outputs in predictions.items():
-            found = assess(data.task, outputs, data.validation.truth, data.class_names).headline()
-            points[layer] |= {f"validation_{name}": score for name, score in found.items()}
+        for layer, found in self._head_scores(state).items():
+            points.get(layer, {}).update(found)
 
     def training_ended(self, state: RunState, training: Training, results: dict[int, Row]) -> None:
-        """Let go of the working copy."""
+        """Score any heads within a stage, which have no curve, and let go of the working copy."""
+        if within := set(training.stack.headed_layers) - set(training.stages):
+            for layer, found in self._head_scores(state).items():
+                results[layer] |= found if layer in within else {}
         self._predictor = None
+
+    def _head_scores(self, state: RunState) -> dict[int, dict[str, float]]:
+        data, scores = state.setup.data, {}
+        for layer, outputs in self._predictor.answers().items() if self._predictor else ():
+            assert data.validation
+            found = assess(data.task, outputs, data.validation.truth, data.class_names).headline()
+            scores[layer] = {f"validation_{name}": score for name, score in found.items()}
+        return scores
 
     def layers_saved(self, state: RunState, rows: list[Row]) -> None:
         """Give each row its last epoch's score. Its accuracy may be None."""

@@ -17,6 +17,8 @@ from zoo import InputError, storage
 class Position:
     """How far the layers from `start` up to `stop` have come. They count from 0, above any base.
 
+    Where layers are frozen in turn, the lowest of them may have finished already.
+
     Attributes:
         sums: For each stage, the running sums of this epoch's first `summed` steps.
         curves: For each stage, a point for every finished epoch.

@@ -31,6 +31,9 @@ class Fit:
         sizes: How many of the new layers each stage holds.
         position: How far they have come. It is advanced in place.
         listeners: Those to tell of the start, each epoch and the end.
+
+    Attributes:
+        finishing: The layers that it finishes: all, or the lowest if the method freezes in turn.
     """
 
     def __init__(
@@ -51,7 +54,13 @@ class Fit:
             self.options.seed,
             self.options.epochs_before(position.start),
         )
-        self.plan = self._plan()
+        self.epochs = state.method.epochs(self.options.epochs, range(position.start, position.stop))
+        self.plan = self._plan(first=position.stop - sum(sizes))
+        self.finishing, self._last_step = range(self.plan.layer, position.stop), self.plan.steps
+        if state.method.freezes_in_turn:
+            self._last_step = self.plan.own_steps
+            ends = [self.plan.above(n).own_steps for n in range(len(self.finishing))]
+            self.finishing = self.finishing[: ends.count(self._last_step)]
         self.copy = WorkingCopy(self.setup.machine, state.method, stack, sizes, self.plan)
         stages = dict(zip(self.copy.top_layers, self.copy.stages, strict=True))
         self.training = Training(self.copy.stack, stages)
@@ -63,14 +72,15 @@ class Fit:
         position, plan = self.position, self.plan
         if position.step:
             self._restore()
-            console.say(f"{self.title}: resuming at step {position.step} of {plan.steps}")
+            if plan.layer == position.start or position.step not in plan.layer_steps:
+                console.say(f"{self.title}: resuming at step {position.step} of {plan.steps}")
         else:
             position.sums = [{} for _ in self.copy.stages]
             position.curves = [[] for _ in self.copy.stages]
         for listener in self.listeners:
             listener.training_started(self.state, self.training)
-        if position.step < plan.steps:
-            remaining = functools.partial(self.batches.dataset, range(position.step, plan.steps))
+        if steps := range(position.step, self._last_step):
+            remaining = functools.partial(self.batches.dataset, steps)
             stepper = self.copy.stepper(self.setup.machine.distribute(remaining, plan.batch_size))
             with contextlib.closing(stepper), interrupts.deferred() as signals:
                 self._loop(stepper, signals)
@@ -80,7 +90,7 @@ class Fit:
             listener.training_ended(self.state, self.training, results)
         return results
 
-    def _plan(self) -> Plan:
+    def _plan(self, first: int) -> Plan:
         options, position, per_epoch = self.options, self.position, self.batches.per_epoch
 
         def steps(epochs: float) -> int:
@@ -88,11 +98,11 @@ class Fit:
 
         longest = steps(options.most_epochs(position))
         loss_scaling = self.setup.machine.precision == "float16"
-        plan = Plan(longest, per_epoch, options.batch_size, loss_scaling, position.start)
+        plan = Plan(longest, per_epoch, options.batch_size, loss_scaling, first)
         plan = dataclasses.replace(plan, task=self.state.stack.task)
         if not position.own_paces:
             return dataclasses.replace(plan, shared_rate=position.start)
-        return dataclasses.replace(plan, layer_steps=tuple(map(steps, options.epochs)))
+        return dataclasses.replace(plan, layer_steps=tuple(map(steps, self.epochs)))
 
     def _restore(self) -> None:
         path, variables = self.setup.run.checkpoint, self.copy.variables()
@@ -106,7 +116,7 @@ class Fit:
         position, results = self.position, dict[int, Row]()
         below = self.copy.stack.depth - position.stop
         for index in range(position.start, position.stop) if position.own_paces else ():
-            results[below + index + 1] = {"epochs": at_layer(self.options.epochs, index)}
+            results[below + index + 1] = {"epochs": at_layer(self.epochs, index)}
         for (layer, stage), curve in zip(
             self.training.stages.items(), position.curves, strict=True
         ):
@@ -118,15 +128,15 @@ class Fit:
         size = plan.batch_size
         synced = saved = time.monotonic()
         with console.Progress(self.title, plan.steps * size, position.step * size) as progress:
-            while position.step < plan.steps:
+            while position.step < self._last_step:
                 if position.step % plan.steps_per_epoch == 0:
                     for stage in self.copy.stages:
                         stage.start_epoch(position.step // plan.steps_per_epoch)
                 stepper.step()
                 position.step += 1
-                last = position.step == plan.steps
-                epoch_ends = last or position.step % plan.steps_per_epoch == 0
-                if not (epoch_ends or self._sync_due(synced, saved, signals)):
+                last = position.step == self._last_step
+                epoch_ends = position.step == plan.steps or not position.step % plan.steps_per_epoch
+                if not (last or epoch_ends or self._sync_due(synced, saved, signals)):
                     continue
                 steps = self._sync_metrics(stepper)
                 progress.advance(steps * size, f"loss {self._means(-1)['loss']:.3f}")

@@ -23,7 +23,9 @@ def grow(setup: Setup, method: Method, listeners: Sequence[Listener] = ()) -> St
     while state.done < method.depth and not any(each.should_stop(state) for each in listeners):
         position = unfinished or Position(state.done, method.next_stop(state.done))
         _add_layers(state, position, listeners)
-        unfinished = None
+        unfinished = position if state.done < position.stop else None
+        if unfinished:
+            setup.machine.poll(0)  # All go on from the checkpoint, which the first worker writes.
         gc.collect()  # Traced graphs are cyclic, and hold on to the working copy.
     if state.stack.trained_on is None:  # Format 1 kept no such record.
         state.stack.trained_on = setup.trained_on
@@ -63,35 +65,45 @@ def _unfinished(state: RunState) -> Position | None:
 def _add_layers(state: RunState, position: Position, listeners: Sequence[Listener]) -> None:
     """Train the next layers, save them and record them."""
     method, recorded = state.method, state.metrics["layers"]
-    stack, sizes = method.extend(state.stack, range(position.start, position.stop))
-    results = Fit(state, stack, sizes, position, listeners).run()
+    stack, sizes = method.extend(state.stack, range(state.done, position.stop))
+    fit = Fit(state, stack, sizes, position, listeners)
+    results, going_on = fit.run(), position.stop - fit.finishing.stop
     stack = method.finished(stack, results[stack.depth])
+    stack = stack.up_to(stack.depth - going_on) if going_on else stack
     stack.trained_on = state.setup.trained_on
     state.save_stack(stack)
     new = range(len(recorded) + 1, stack.depth + 1)
-    record(state, [row_of(state, n, position) | results.get(n, {}) for n in new], listeners)
+    earlier = recorded[state.setup.base_stack.depth + position.start :]
+    seconds = (position.seconds - sum(row["seconds"] for row in earlier)) / len(fit.finishing)
+    rows = [row_of(state, n, position, seconds) | results.get(n, {}) for n in new]
+    record(state, rows, listeners, keep_checkpoint=going_on > 0)
 
 
-def record(state: RunState, rows: list[Row], listeners: Sequence[Listener]) -> None:
+def record(
+    state: RunState, rows: list[Row], listeners: Sequence[Listener], keep_checkpoint: bool = False
+) -> None:
     """Have the listeners complete the rows of the saved stack's new layers, and record those."""
     run = state.setup.run
     for listener in listeners:
         listener.layers_saved(state, rows)
     state.metrics["layers"] += rows
     run.write_metrics()
-    run.drop_checkpoint()
+    if not keep_checkpoint:
+        run.drop_checkpoint()
     for listener in listeners:
         listener.layers_recorded(state, rows)
 
 
-def row_of(state: RunState, layer: int, position: Position | None = None) -> Row:
+def row_of(
+    state: RunState, layer: int, position: Position | None = None, seconds: float = 0
+) -> Row:
     """Return what can be said of any layer, whatever its objective. A base's has no `position`."""
     own = position if layer > state.setup.base_stack.depth else None
     alone = state.stack.up_to(layer, heads=[layer])
     return {
         "layer": layer,
         "base": not own,
-        "seconds": own.seconds / (own.stop - own.start) if own else 0,
+        "seconds": seconds if own else 0,
         "epochs": state.setup.options.most_epochs(own) if own else 0,
         "parameters": alone.count_params(),
         "flops": 2 * int(np.sum(costs.by_layer(alone))),

@@ -48,9 +48,12 @@ class Method(abc.ABC):
         depth: How many layers it trains.
         columns: Which of its stages' `findings` and its own `scores` the closing table shows.
         curves: How the report draws its metrics. Any other is drawn under its own name.
+        freezes_in_turn: Whether layers that train together are each frozen, scored and exported
+            when their own epochs end. The others go on from the checkpoint.
     """
 
     depth: int
+    freezes_in_turn = False
     columns: Sequence[Column] = ()
     curves: Sequence[Curve] = ()
 
@@ -61,6 +64,10 @@ class Method(abc.ABC):
     def next_stop(self, done: int) -> int:
         """Return how many layers will be frozen once those after the first `done` have trained."""
         return done + 1
+
+    def epochs(self, given: tuple[float, ...], layers: range) -> tuple[float, ...]:
+        """Return every layer's epochs, given the run's, for these layers that start together."""
+        return given
 
     @abc.abstractmethod
     def extend(self, stack: Stack, layers: range) -> tuple[Stack, list[int]]:
@@ -76,6 +83,12 @@ class Method(abc.ABC):
 
         The layers are copies in the machine's precision, and the call is in its device's scope.
         """
+
+    def stage_with(
+        self, blocks: Sequence[keras.Layer], heads: Sequence[keras.Layer | None], plan: Plan
+    ) -> Stage:
+        """Return the `stage`, given each block's head. Only some methods have any but the last."""
+        return self.stage(blocks, heads[-1], plan)
 
     def stale_in_format_1(self, stages: Sequence[Stage], layers: range) -> set[str]:
         """Return the names of the variables that a checkpoint of format 1 must not restore."""

@@ -126,7 +126,7 @@ class RunDirectory:
         """Where the checkpoint is, unless it belongs to the `done` finished layers."""
         stored = self.origin and self.checkpoint.exists()
         position = checkpoint.read_position(self.checkpoint) if stored else None
-        return position if position and position.start == done else None
+        return position if position and position.start <= done < position.stop else None
 
     @property
     def done(self) -> int:

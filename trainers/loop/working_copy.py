@@ -34,15 +34,15 @@ class WorkingCopy:
         with machine.scope(self._devices[0]):
             preprocessing = clone(stack.preprocessing, policy)
             blocks = [clone(block, policy) for block in frozen]
-        heads = [None] * stack.depth
+        heads: list[Any] = [None] * stack.depth
         self.stages: list[Stage] = []
         for top, device in zip(self.top_layers, self._devices, strict=True):
             with machine.scope(device):
                 own = [clone(block, policy) for block in stack.blocks[len(blocks) : top]]
-                if (head := stack.heads[top - 1]) is not None:
-                    heads[top - 1] = clone(head, policy)
+                span = slice(len(blocks), top)
+                heads[span] = [None if h is None else clone(h, policy) for h in stack.heads[span]]
                 own_plan = plan.above(len(blocks) - self._frozen)
-                self.stages.append(method.stage(own, heads[top - 1], own_plan))
+                self.stages.append(method.stage_with(own, heads[span], own_plan))
             blocks += own
         self.stack = Stack(preprocessing, blocks, heads, task=stack.task)
 

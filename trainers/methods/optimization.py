@@ -85,7 +85,7 @@ class Optimization:
     def groups(
         self,
         blocks: Sequence[keras.Layer],
-        head: keras.Layer,
+        head: keras.Layer | None,
         plan: Plan,
         for_head: Optimization | None = None,
     ) -> list[WeightGroup]:

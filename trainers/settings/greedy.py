@@ -108,11 +108,11 @@ class GreedySettings(LayerwiseSettings):
         "identity", "identity starts a block as a copy of its input; uniform is PyTorch's default."
     )
     label_smoothing: float = flag(0.2, "The probability spread evenly.", minimum=0, maximum=0.9)
-    schedule: Literal["sequential", "decoupled", "end_to_end"] | None = flag(
+    schedule: Literal["sequential", "decoupled", "progressive", "end_to_end"] | None = flag(
         None,
         "Train and freeze one layer after another; train all at once, with no gradient between "
-        "them; or backpropagate from the last head. By default sequential, or decoupled for a "
-        "--network.",
+        "them; backpropagate from the last head, and freeze the layers one by one from the bottom; "
+        "or backpropagate to the end. By default sequential, or decoupled for a --network.",
     )
     head_optimizer: Literal["orthogonal", "sgd", "adam"] | None = flag(
         None, "Train the heads with this, at its defaults, and only the blocks with --optimizer."
@@ -157,6 +157,25 @@ class GreedySettings(LayerwiseSettings):
             raise FlagError("--patience needs layers that finish in turn: --schedule=sequential.")
         if self.patience and not self.validation_fraction:
             raise FlagError("--patience needs validation pictures. Raise --validation_fraction.")
+        if self.schedule == "progressive":
+            self._check_progressive()
+
+    def _check_progressive(self) -> None:
+        if self.network:
+            raise FlagError(
+                "--schedule=progressive is for our own blocks. Choose another for a --network, or "
+                "train it with zoo.Layerwise."
+            )
+        if self.optimizer in PATH_OPTIMIZERS or "network_tv" in (self.constraint or ()):
+            raise FlagError(
+                "--schedule=progressive freezes layers one by one, and that bound spans several. "
+                "Choose another schedule."
+            )
+        if list(epochs := self.epochs or ()) != sorted(epochs):
+            raise FlagError(
+                "--schedule=progressive freezes layers from the bottom, so no layer's --epochs can "
+                "be fewer than those beneath. Give one number, or a rising list."
+            )
 
     def _settle_network(self) -> None:
         """Fill in the defaults that `--network` decides, and refuse what does not go with it."""

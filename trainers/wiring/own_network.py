@@ -56,7 +56,7 @@ class NetworkRun(Extension[GreedySettings]):
 
     def method(self, settings: GreedySettings) -> OwnNetwork:
         """Return the method that the settled flags describe."""
-        assert settings.schedule
+        assert settings.schedule and settings.schedule != "progressive"
         self._method = OwnNetwork(
             self._network,
             settings.depth,

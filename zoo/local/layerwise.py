@@ -12,13 +12,14 @@ from zoo.graphs.cutting import Cutting
 from zoo.local import heads, objectives, summary
 from zoo.local.cuts import cuts_of
 from zoo.local.differentiation import backend
+from zoo.local.freezing import Freezing
 from zoo.local.head_training import HeadTraining
 from zoo.local.objectives import Objective
 from zoo.local.stepping import Stepper, trainable_in, without
 from zoo.local.turns import Turns
 from zoo.types import Tensor
 
-Schedule = Literal["decoupled", "sequential"]
+Schedule = Literal["decoupled", "sequential", "progressive"]
 
 
 @keras.saving.register_keras_serializable("layerwise")
@@ -34,7 +35,8 @@ class Layerwise(keras.Model):
         parts: How many parts to train it in. See `zoo.cut`.
         after: Instead, the names of the layers to cut after.
         schedule: With "decoupled", every batch updates every part. With "sequential", each part
-            trains for `fit`'s `epochs` and is then frozen.
+            trains for `fit`'s `epochs` and is then frozen. With "progressive", gradients do cross
+            the cuts: all parts start by backpropagation, and are frozen one by one from the bottom.
         head: A function from a `zoo.local.Cut` to a layer that maps what crosses the cut to the
             model's outputs; one such layer, which is copied for each cut; or a list of them. By
             default the heads are designed for the model.
@@ -89,6 +91,7 @@ class Layerwise(keras.Model):
             keras.metrics.Mean(name=f"part_{n}_loss") for n in range(1, len(cuts) + 2)
         ]
         # Under the sequential schedule: the part in training, and its first epoch and rate.
+        # Under the progressive one, the first is the fraction of the epochs that is over.
         self.progress = self.add_weight(
             (3,), "zeros", "float32", trainable=False, autocast=False, name="progress"
         )
@@ -123,7 +126,7 @@ class Layerwise(keras.Model):
     def call(self, inputs: Any, training: bool = False) -> Any:
         """Return the model's outputs, or during a sequential `fit` those of the newest head."""
         turn = self._stepper.turn
-        if turn is None or turn == len(self.heads):
+        if self.schedule != "sequential" or turn in (None, len(self.heads)):
             return self.model(inputs, training=training)
         for part in self.parts[: turn + 1]:
             inputs = part(inputs, training=training)
@@ -135,16 +138,20 @@ class Layerwise(keras.Model):
             return super().fit(*args, **kwargs)
         given = inspect.signature(super().fit).bind(*args, **kwargs)
         given.apply_defaults()
-        turns = Turns(given.arguments["epochs"], given.arguments["callbacks"])
-        given.arguments["epochs"] *= len(self.parts)
-        given.arguments["callbacks"] = turns.callbacks
+        callbacks = given.arguments["callbacks"]
+        callbacks = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        if self.schedule == "progressive":
+            given.arguments["callbacks"] = [Freezing(), *callbacks]
+        else:
+            given.arguments["callbacks"] = Turns(given.arguments["epochs"], callbacks).callbacks
+            given.arguments["epochs"] *= len(self.parts)
         try:
             return super().fit(**given.arguments)
         finally:
             self._give_turn(None)
 
     def _give_turn(self, index: int | None) -> None:
-        """Train and score only the part with this index from now on, or with None all of them."""
+        """Freeze the parts beneath this index from now on, or with None none of them."""
         if index != self._stepper.turn:
             self._stepper.turn = index
             self.make_train_function(force=True)

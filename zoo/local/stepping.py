@@ -1,8 +1,9 @@
 """One training step of a `zoo.Layerwise`: each part's gradient in turn, and then the updates."""
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ from keras import ops
 from zoo import keras_hooks
 from zoo.errors import InputError
 from zoo.local.differentiation import backend, scratch_scope
+from zoo.local.freezing import step_shares
 from zoo.local.fusing import with_fused_norms
 from zoo.local.objectives import Objective, Step
 from zoo.types import Tensor
@@ -21,7 +23,8 @@ class Stepper:
 
     Attributes:
         objective: The loss of each part that has a head.
-        turn: The index of the only part that trains, or None if all do.
+        turn: The index of the lowest part that trains, or None if all do. On the sequential
+            schedule it is the only one.
     """
 
     def __init__(self, parts: Sequence[keras.Model], objective: Objective) -> None:
@@ -38,33 +41,59 @@ class Stepper:
         passed, count = batch[0], ops.shape(keras.tree.flatten(batch[0])[0])[0]
         for part in self._finished:
             passed = part(passed, training=False)
-        trained = range(len(self._parts)) if self.turn is None else [self.turn]
+        trained = range(self.turn or 0, len(self._parts))
+        trained = trained[:1] if local.schedule == "sequential" else trained
+        crossing = local.schedule == "progressive"
         gradients: dict[int, Tensor] = {}
         penalties, frozen = 0.0, trainable_in(self._finished)
-        for index in trained:
-            own = self._parts[index], *local.heads[index:][:1], *local.helpers[index:][:1]
+        for joined in [trained] if crossing else [range(n, n + 1) for n in trained]:
+            span = slice(joined.start, joined.stop)
+            own = *self._parts[span], *local.heads[span], *local.helpers[span]
             weights = without(trainable_in(own), frozen)
-            scored = index == trained[-1]
-            evaluate = functools.partial(self._evaluate, local, index, passed, batch, scored)
-            found, (passed, loss, penalty) = backend().gradients(evaluate, weights)
+            evaluate = functools.partial(self._chained, local, joined, passed, batch, trained[-1])
+            found, (passed, losses) = backend().gradients(evaluate, weights)
             for key, gradient in zip(map(id, weights), found, strict=True):
                 if gradient is not None:  # A weight that two parts share gets the sum.
                     earlier = gradients.get(key)
                     gradients[key] = gradient if earlier is None else ops.add(earlier, gradient)
-            local.part_losses[index].update_state(loss + penalty, count)
-            penalties += penalty
+            for index, (loss, penalty) in zip(joined, losses, strict=True):
+                local.part_losses[index].update_state(loss + penalty, count)
+                penalties += penalty
         expected = without(trainable_in(self._parts[n] for n in trained), frozen)
         if missed := [each.path for each in expected if id(each) not in gradients]:
             warnings.warn(f"No loss reaches {missed}, which therefore do not train.", stacklevel=1)
         local._loss_tracker.update_state(loss + penalties, count)
         local.head_training.apply(gradients, local.optimizer)
-        backend().apply(local.optimizer, gradients, local.trainable_weights)
+        with self._slowed(local, frozen) if crossing else contextlib.nullcontext():
+            backend().apply(local.optimizer, gradients, local.trainable_weights)
         trackers = [local.part_losses[index] for index in trained]
         return local.get_metrics_result() | {each.name: each.result() for each in trackers}
 
     @property
     def _finished(self) -> list[keras.Model]:
         return self._parts[: self.turn or 0]
+
+    @contextlib.contextmanager
+    def _slowed(self, local: Any, frozen: Sequence[keras.Variable]) -> Iterator[None]:
+        """Shorten the steps that are taken within, for each part that is to be frozen later."""
+        shares, slowed = step_shares(local.progress[0], len(self._parts)), list[Any]()
+        for part, share in list(zip(self._parts, shares, strict=True))[self.turn : -1]:
+            own = without(part.trainable_weights, [*frozen, *(each[0] for each in slowed)])
+            slowed += [(weight, ops.copy(weight), share) for weight in own]
+        yield
+        for weight, before, share in slowed:
+            weight.assign(before + ops.cast(share, before.dtype) * (weight - before))
+
+    def _chained(
+        self, local: Any, joined: range, passed: Any, batch: Any, scored: int
+    ) -> tuple[Tensor, Any]:
+        """`_evaluate` for parts that share a gradient: their summed loss, and each one's own."""
+        total, losses = 0.0, []
+        for index in joined:
+            scaled, (passed, *own) = self._evaluate(local, index, passed, batch, index == scored)
+            total += scaled
+            losses.append(own)
+        return total, (passed, losses)
 
     def _evaluate(
         self, local: Any, index: int, taken: Any, batch: Any, scored: bool
@@ -90,7 +119,10 @@ class Stepper:
             predictions, loss = given, logged_loss(given)
         else:
             head, helper = local.heads[index], local.helpers[index]
-            step = Step(inputs, targets, sample_weight, taken, given, head, helper, compiled_loss)
+            seen = taken, given
+            if local.schedule == "progressive":  # The model's own loss trains the part.
+                seen = keras.tree.map_structure(ops.stop_gradient, seen)
+            step = Step(inputs, targets, sample_weight, *seen, head, helper, compiled_loss)
             loss = ops.cast(self.objective(step), "float32")
             if scored:
                 logged_loss(predictions := step.predictions)
@@ -122,8 +154,8 @@ def _check(local: Any, turn: int | None) -> None:
     keras_hooks.require(local, "_compile_loss", "_loss_tracker", user="zoo.Layerwise")
     if local._compile_loss is None:
         raise InputError("The heads have no loss to learn from. Give `compile` a `loss`.")
-    if local.schedule == "sequential" and turn is None:
-        raise InputError("The sequential schedule moves on by epochs. Train it with `fit`.")
+    if local.schedule != "decoupled" and turn is None:
+        raise InputError(f"The {local.schedule} schedule moves on by epochs. Train it with `fit`.")
     optimizer = getattr(local.optimizer, "inner_optimizer", local.optimizer)
     if turn is not None and getattr(optimizer, "couples_layers", False):
         raise InputError(

@@ -1,6 +1,7 @@
 """The sequential schedule, as a callback that gives each part its turn within one `fit`."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -19,9 +20,8 @@ class Turns(keras.callbacks.Callback):
         callbacks: What to give `fit`: this one, and those of the user's that span all turns.
     """
 
-    def __init__(self, epochs: int, callbacks: Any) -> None:
+    def __init__(self, epochs: int, given: Sequence[keras.callbacks.Callback]) -> None:
         super().__init__()
-        given = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         self._epochs = epochs
         self._steering = [each for each in given if isinstance(each, _STEERING)]
         self._others = [each for each in given if not isinstance(each, _STEERING)]

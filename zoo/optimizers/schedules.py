@@ -7,6 +7,8 @@ from keras import ops
 
 from zoo.types import Tensor
 
+_FIRST_FROZEN = 0.35
+
 
 @keras.saving.register_keras_serializable("layerwise")
 class Triangle(keras.optimizers.schedules.LearningRateSchedule):
@@ -27,3 +29,11 @@ class Triangle(keras.optimizers.schedules.LearningRateSchedule):
 
     def get_config(self) -> dict[str, Any]:
         return {"peak": self.peak, "steps": self.steps, "warmup": self.warmup}
+
+
+def staggered(count: int) -> list[float]:
+    """Return the fraction of a progressive run after which each of its layers is frozen.
+
+    For example, `staggered(3)` is `[0.35, 0.675, 1.0]`.
+    """
+    return [1 - (1 - _FIRST_FROZEN) * above / max(count - 1, 1) for above in reversed(range(count))]
