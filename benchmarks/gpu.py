@@ -3,9 +3,11 @@
     KERAS_BACKEND=jax XLA_PYTHON_CLIENT_PREALLOCATE=false python -m benchmarks.gpu [PART ...]
 
 The parts: `agreement` holds a stage's loss and gradient against PyTorch's in float32, `fit` trains
-the quickstart network with `model.fit`, and a config's name times a step of each of its stages.
+the quickstart network with `model.fit`, `speedrun` times a step of airbench's network on both
+sides, and a config's name times a step of each of its stages.
 """
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import numpy as np
 import torch
 
 import zoo
+from benchmarks import airbench
 from benchmarks.common import best_seconds, record
 from benchmarks.networks import settings_of, stacks
 from benchmarks.torch_peer import TorchStage
@@ -89,9 +92,7 @@ def fit() -> None:
         record("gpu_fit", row, key=["layer"])
 
 
-def our_step_seconds(stack: zoo.Stack, inputs, labels) -> float:
-    model = top_stage(stack, "mixed_bfloat16")
-    optimizer = keras.optimizers.SGD(1e-3, 0.9)
+def our_step_seconds(model: keras.Model, optimizer: keras.Optimizer, inputs, labels) -> float:
     optimizer.build(model.trainable_variables)
     gradient = gradient_function(model)
 
@@ -126,17 +127,53 @@ def peer_step_seconds(stack: zoo.Stack, inputs, labels, tuned: bool) -> float:
 def time_stages(config: str) -> None:
     torch.backends.cudnn.benchmark = True
     for stack, inputs, labels in stacks(settings_of(config)):
+        ours = top_stage(stack, "mixed_bfloat16"), keras.optimizers.SGD(1e-3, 0.9)
         row = {
             "config": config,
             "layer": stack.depth,
-            "keras_on_jax_ms": 1e3 * our_step_seconds(stack, inputs, labels),
+            "keras_on_jax_ms": 1e3 * our_step_seconds(*ours, inputs, labels),
             "torch_plain_ms": 1e3 * peer_step_seconds(stack, inputs, labels, tuned=False),
             "torch_tuned_ms": 1e3 * peer_step_seconds(stack, inputs, labels, tuned=True),
         }
         record("gpu_steps", row | {"hardware": HARDWARE}, key=["config", "layer"])
 
 
+def speedrun() -> None:
+    """A step of airbench's six convolutions with orthogonalised updates, at its batch size."""
+    rng, policy = np.random.default_rng(0), "mixed_bfloat16"
+    inputs = rng.standard_normal((airbench.BATCH, 32, 32, 3), np.float32)
+    labels, found = rng.integers(10, size=len(inputs)), {}
+    for frozen, precision in ((0, "float32"), (0, "bfloat16"), (3, "bfloat16")):
+        blocks = [zoo.layers.GreedyBlock(24, kernel_size=2, batch_norm=False, dtype=policy)]
+        for width, downsample in itertools.product(airbench.WIDTHS, ("max_after", "none")):
+            blocks.append(zoo.layers.GreedyBlock(width, downsample, dtype=policy))
+        for block in blocks[: 1 + frozen]:
+            block.trainable = False
+        head = zoo.layers.AuxiliaryHead(10, pooled_norm="features", dtype=policy)
+        model = keras.Sequential([keras.Input(inputs.shape[1:]), *blocks, head])
+        optimizer = zoo.optimizers.OrthogonalSGD(precision=precision)
+        way = f"ours with {frozen} frozen and {precision} updates"
+        found[way] = our_step_seconds(model, optimizer, inputs, labels)
+    torch.backends.cudnn.benchmark = True
+    pictures = torch.from_numpy(inputs).permute(0, 3, 1, 2).to(DEVICE)
+    network = airbench.Network(pictures).to(DEVICE, memory_format=torch.channels_last)
+    peer = airbench.Trainer(network, torch.bfloat16)
+    batch = pictures.bfloat16(), torch.from_numpy(labels).to(DEVICE)
+
+    def steps() -> None:
+        for _ in range(STEPS):
+            peer.step(*batch, done=0.5)
+        network.linear.sum().item()
+
+    found["peer"] = best_seconds(steps) / STEPS
+    network.compile()
+    found["peer compiled"] = best_seconds(steps) / STEPS
+    for way, seconds in found.items():
+        row = {"way": way, "milliseconds": 1e3 * seconds, "hardware": HARDWARE}
+        record("gpu_speedrun", row, key=["way"])
+
+
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (agreement, fit)}
+    PARTS = {part.__name__: part for part in (agreement, fit, speedrun)}
     for part in sys.argv[1:] or [*PARTS, "cifar10_k1", "cifar10_k3", "vgg11"]:
         PARTS[part]() if part in PARTS else time_stages(part)
