@@ -1,5 +1,6 @@
 import gc
 import os
+from unittest import mock
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -13,10 +14,16 @@ from export.cli import processor
 processor.prefer_onednn()
 
 import hypothesis
+import keras
 import pytest
 import tensorflow as tf
 
 from tests import helpers
+from trainers.listeners import reporting
+
+# Shortening tracebacks costs every operation a wrapper.
+tf.debugging.disable_traceback_filtering()
+keras.config.disable_traceback_filtering()
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
@@ -54,7 +61,14 @@ def unexported():
 
 
 @pytest.fixture
+def bare():
+    """Runs in this test write neither SavedModels nor a report."""
+    with helpers.without_exports(), mock.patch.object(reporting, "write_report"):
+        yield
+
+
+@pytest.fixture
 def no_exports():
-    """Nor do those in this test."""
+    """Runs in this test write no SavedModels."""
     with helpers.without_exports():
         yield

@@ -134,7 +134,7 @@ CASES = {
 }
 
 
-def trained_both_ways(scope=contextlib.nullcontext):
+def trained_by_each_schedule(scope=contextlib.nullcontext):
     """The weights and logs that the schedules lead to, which no back end or strategy changes."""
     found = []
     for schedule in ("decoupled", "sequential", "progressive"):

@@ -27,7 +27,7 @@ def train(dataset, run_dir, **changes):
     return cdbn.train(BeliefSettings(dataset=dataset, run_dir=run_dir, **TINY | changes))
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_the_defaults_learn_the_sample(tmp_path):
     cdbn.train(BeliefSettings(run_dir=tmp_path, epochs=1.5))
     for row in metrics(tmp_path)["layers"]:
@@ -54,6 +54,7 @@ def test_a_flat_folder_of_mixed_sizes_trains_exports_and_takes_greedy_layers(tmp
     np.testing.assert_array_equal(mixed.features(images, 2), stack.features(images))
 
 
+@pytest.mark.usefixtures("bare")
 def test_persistent_chains_resume_exactly_and_on_other_devices(tiny_npz, tmp_path, monkeypatch):
     flags = {"persistent": True, "kinds": "conv,dense", "visible": "binary", "sigma": 0.7}
     unbroken = train(tiny_npz, tmp_path / "unbroken", **flags)
@@ -92,6 +93,7 @@ def test_replicas_draw_their_own_noise_and_keep_one_model():
         np.testing.assert_array_equal(*strategy.experimental_local_results(variable.value))
 
 
+@pytest.mark.usefixtures("bare")
 def test_another_trainers_run_is_refused(tiny_npz, tmp_path):
     train(tiny_npz, tmp_path, max_layers=1)
     with pytest.raises(zoo.InputError, match=r"is a run of trainers\.cdbn"):
@@ -105,7 +107,7 @@ def test_a_collapse_is_reported(tiny_npz, tmp_path, capsys):
     assert "collapsed" in metrics(tmp_path)["layers"][0]["warning"]
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_top_down_inference_completes_what_a_bottom_up_pass_cannot(tmp_path):
     images, _ = helpers.bars(300, side=12)
     dataset = helpers.write_npz(

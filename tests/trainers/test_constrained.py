@@ -46,7 +46,7 @@ def test_an_unbalanced_start_is_the_same_function():
     assert np.std(skewed.blocks[1].dense.kernel) > 3 * np.std(even.blocks[1].dense.kernel)
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_each_greedy_layer_keeps_to_its_own_set_and_logs_it(tiny_npz, tmp_path):
     flags = {"constraint": "nuclear,l1", "radius": "0.5,0.7", "head_optimizer": "adam"}
     stack = helpers.train_tiny(tiny_npz, tmp_path, optimizer="frank_wolfe", replicas=2, **flags)
@@ -57,7 +57,7 @@ def test_each_greedy_layer_keeps_to_its_own_set_and_logs_it(tiny_npz, tmp_path):
         assert all(point["duality_gap"] > 0 for point in row["curve"])
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_a_belief_network_takes_a_constraint(tiny_npz, tmp_path):
     flags = {"optimizer": "frank_wolfe", "constraint": "grid_tv", "radius": 0.05, "kernel_sizes": 3}
     stack = cdbn.train(
@@ -66,6 +66,7 @@ def test_a_belief_network_takes_a_constraint(tiny_npz, tmp_path):
     assert 0.1 < sets.GridTVBall(0.05).usage(stack.blocks[0].kernel) <= 1
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_resnet_learns_within_a_path_bound(tiny_npz, tmp_path):
     flags = SMALL | {"optimizer": "path_cg", "radius": 9, "learning_rate": 0.05, "epochs": 8}
     flags |= {"widths": "4,6", "batch_norm": False}
@@ -130,6 +131,7 @@ def test_the_discriminator_is_bounded_and_each_epoch_is_scored(gan_run):
     np.testing.assert_allclose(images, zoo.sample(zoo.load(gan_run), 3), atol=1)
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_gan_resumes_on_more_replicas_to_the_same_weights(
     gan_run, tiny_npz, tmp_path, monkeypatch
 ):

@@ -15,7 +15,7 @@ from tests.helpers import metrics, train_tiny
 from trainers.loop import steppers
 from trainers.loop.machine import Machine
 
-pytestmark = pytest.mark.usefixtures("unexported")
+pytestmark = pytest.mark.usefixtures("unexported", "bare")
 
 # Plain SGD, since an orthogonalised step would hide a gradient of the wrong scale.
 SGD = {"optimizer": "sgd", "weight_decay": 0.01, "initialization": "uniform", "batch_size": 7}

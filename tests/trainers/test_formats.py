@@ -16,7 +16,7 @@ from trainers import cdbn, greedy
 from trainers.probing import separability
 from trainers.settings import BeliefSettings, GreedySettings, ProbeSettings
 
-pytestmark = pytest.mark.usefixtures("unexported")
+pytestmark = pytest.mark.usefixtures("unexported", "bare")
 
 FIXTURES = helpers.ROOT / "tests/fixtures"
 FORMAT_1 = FIXTURES / "format_1"

@@ -71,7 +71,7 @@ def test_tensorboard_has_the_curves(finished):
     assert [event.step for event in events.Tensors("layer_2/validation_accuracy")] == [5, 10]
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_the_recorded_flags_resume_and_train_nothing_again(finished, monkeypatch):
     monkeypatch.setattr(fit.Fit, "run", lambda _: pytest.fail("Trained again."))
     before = snapshot(finished)
@@ -96,6 +96,7 @@ def test_a_grown_run_is_one_that_was_deep_from_the_start(run, tiny_npz, tmp_path
     assert sorted(path.name for path in (run / "export/ensemble").iterdir()) == ["1", "2"]
 
 
+@pytest.mark.usefixtures("bare")
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -112,6 +113,7 @@ def test_flags_that_contradict_a_run_are_named(run, tiny_npz, changes, message):
     assert snapshot(run) == before
 
 
+@pytest.mark.usefixtures("bare")
 def test_data_may_move_but_not_change(run, tiny_npz, tmp_path):
     train_tiny(shutil.copy(tiny_npz, tmp_path / "data.npz"), run)
     helpers.write_npz(tmp_path / "data.npz", x_train=helpers.bars(41, seed=5)[0])
@@ -119,6 +121,7 @@ def test_data_may_move_but_not_change(run, tiny_npz, tmp_path):
         train_tiny(tmp_path / "data.npz", run)
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_newer_format_or_a_strangers_folder_is_left_alone(run, tiny_npz):
     (run / "run.json").write_text('{"format": 99}')
     with pytest.raises(zoo.InputError, match="format 99"):
@@ -142,7 +145,7 @@ def test_a_base_stays_frozen_under_new_pictures_and_classes(finished, tmp_path):
     assert len(list(tmp_path.glob("run/export/layer_*/1/saved_model.pb"))) == 3
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_patience_stops_when_validation_stalls(tiny_npz, tmp_path, monkeypatch):
     scores = iter([0.5, 0.7, 0.7, 0.9])
     monkeypatch.setattr(assessment._OfClasses, "headline", lambda _: {"accuracy": next(scores)})

@@ -20,7 +20,7 @@ from trainers.probe import probe
 from trainers.probing import separability
 from trainers.settings import DataSettings, ProbeSettings
 
-pytestmark = pytest.mark.usefixtures("unexported")
+pytestmark = pytest.mark.usefixtures("unexported", "bare")
 
 class_sizes = st.lists(st.integers(1, 60), min_size=2, max_size=6)
 

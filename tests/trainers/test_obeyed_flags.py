@@ -82,6 +82,7 @@ def test_layers_that_train_together_keep_their_own_rates_and_steps(together):
     assert kernel_changes(copy) == pytest.approx([0, 0.001], rel=0.01)
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_run_gives_each_layer_its_own_epochs(tiny_npz, tmp_path):
     flags = TWO_LAYERS | {"schedule": "decoupled", "optimizer": "adam", "max_examples": 20}
     short, long = (
@@ -122,7 +123,9 @@ def test_the_defaults_learn_without_batch_norm(method, kind, flags):
     copy = working_copy(method, settings, Plan(80, 80, 12, False))
     traced = tf.function(lambda: step(copy), autograph=False)
     losses = [float(traced()) for _ in range(80)]
-    assert max(losses) < 3 * losses[0] and losses[-1] < 0.5
+    # Once its few pictures are fitted exactly, steps of a fixed length follow rounding errors.
+    fitted = next((step for step, loss in enumerate(losses) if loss < 1e-3), None)
+    assert max(losses[:fitted]) < 3 * losses[0] and losses[-1] < 0.5
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,7 @@ def test_steps_are_adaptive_only_without_batch_norm_and_without_a_rate(settings,
     assert resolved.adaptive == adaptive and with_defaults(resolved) == resolved
 
 
+@pytest.mark.usefixtures("bare")
 def test_clipped_steps_are_the_same_on_any_number_of_replicas(tiny_npz, tmp_path):
     flags = TWO_LAYERS | {"widths": 3, "batch_norm": False, "weight_decay": 2, "epochs": 0.5}
     one, two = (helpers.train_tiny(tiny_npz, tmp_path / n, replicas=n, **flags) for n in "12")
@@ -173,6 +177,7 @@ def test_a_flag_that_would_not_be_obeyed_is_named(kind, flags, name):
     assert {message.split()[0] for message in kind(**flags).unobeyed(0)} == {f"--{name}"}
 
 
+@pytest.mark.usefixtures("bare")
 def test_such_a_flag_stops_a_new_run(tiny_npz, tmp_path):
     with pytest.raises(zoo.InputError, match="--prune_at has no effect without --prune"):
         helpers.train_tiny(tiny_npz, tmp_path, prune_at=0.5)

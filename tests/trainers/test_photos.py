@@ -84,7 +84,7 @@ def test_a_folder_becomes_a_credited_model_that_is_served_and_evaluated(photos, 
     assert not hub.asked and not (run / "export/layer_2/2").exists()
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_running_again_takes_only_the_new_pictures(base, photos, tmp_path, monkeypatch):
     grown, run, counts = shutil.copytree(photos, tmp_path / "photos"), tmp_path / "run", []
     train(run, base=base, dataset=grown)
@@ -111,7 +111,7 @@ def test_running_again_takes_only_the_new_pictures(base, photos, tmp_path, monke
     helpers.assert_same_weights(zoo.load(run), again)
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 @pytest.mark.parametrize("rate", [0.02, 0])
 def test_tuning_is_kept_only_where_it_pays(rate, base, tmp_path, monkeypatch):
     # One class has faint stripes, which the base's features all but miss.
@@ -134,7 +134,7 @@ def test_tuning_is_kept_only_where_it_pays(rate, base, tmp_path, monkeypatch):
         helpers.assert_same_weights(train(tmp_path / "run", **flags, crop_fraction=1), stack)
 
 
-@pytest.mark.usefixtures("no_exports")
+@pytest.mark.usefixtures("bare")
 def test_new_layers_go_on_a_transformer_and_on_a_keras_model_of_unknown_range(photos, tmp_path):
     steps = [keras.layers.Conv2D(6, 3, 4, activation="tanh"), keras.layers.Conv2D(6, 1)]
     keras.utils.set_random_seed(0)

@@ -93,16 +93,19 @@ def test_dim_16_bit_files_score_the_same_everywhere_and_8_bit_ones_are_refused(t
 
 
 @pytest.mark.parametrize("dtype", ["uint16", ">u2", "int32"])
+@pytest.mark.usefixtures("bare")
 def test_a_grey_array_of_12_bits_has_the_levels_of_its_8_bit_copy(dtype, tmp_path):
     np.savez(tmp_path / "a.npz", x_train=(X[..., 0].astype(int) * 16).astype(dtype), y_train=Y)
     train = sources.open_data(GreedySettings(dataset=tmp_path / "a.npz").data_spec()).train
     np.testing.assert_array_equal(train.reader.fetch(train.rows), X[train.rows])
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_folder_of_masks_is_stretched_as_an_array_of_them_is(tmp_path):
     assert view_of(write_files(tmp_path, np.uint8(X > 110))).scale == Scale(high=(1,))
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_base_lends_its_scale_only_to_pictures_that_are_on_it(tmp_path):
     base = View(9, 9, 1, scale=Scale((0,), (4095,), "integers"))
     twelve, ten = (write_files(tmp_path / str(n), X * np.uint16(n)) for n in (12, 2))
@@ -111,6 +114,7 @@ def test_a_base_lends_its_scale_only_to_pictures_that_are_on_it(tmp_path):
     assert view_of(write_files(tmp_path / "8", X), base).scale == Scale()
 
 
+@pytest.mark.usefixtures("bare")
 def test_one_colour_picture_anywhere_makes_the_view_colour(tmp_path):
     write_files(tmp_path, X)
     assert view_of(tmp_path).channels == 1
@@ -122,6 +126,7 @@ def test_one_colour_picture_anywhere_makes_the_view_colour(tmp_path):
         path.write_bytes(grey)
 
 
+@pytest.mark.usefixtures("bare")
 def test_a_grey_base_says_that_colour_is_lost(tmp_path, capsys):
     assert view_of(helpers.write_folder(tmp_path), View(9, 9, 1)).channels == 1
     assert "18 pictures lose their colour" in capsys.readouterr().out
@@ -138,6 +143,7 @@ def test_a_grey_base_says_that_colour_is_lost(tmp_path, capsys):
         ([(28, 112)], {"image_size": 16, "fit": "stretch"}, (16, 16, True)),
     ],
 )
+@pytest.mark.usefixtures("bare")
 def test_the_default_view_has_the_pictures_shape(sizes, flags, expected, tmp_path):
     rng = np.random.default_rng(0)
     pictures = [rng.integers(0, 256, (*sizes[n // 3 % len(sizes)], 1), "uint8") for n in range(9)]

@@ -13,7 +13,7 @@ from trainers.loop import steppers
 from trainers.loop.run_directory import RunDirectory
 from trainers.settings import GreedySettings
 
-pytestmark = pytest.mark.usefixtures("unexported")
+pytestmark = pytest.mark.usefixtures("unexported", "bare")
 
 # An epoch has 5 steps, so the layers are frozen after 7, 14 and 20.
 FLAGS = {"schedule": "progressive", "widths": "4,6,6", "k": 1, "epochs": 4}
@@ -97,8 +97,10 @@ def test_it_resumes_exactly(owner, name, nth, steps_left, unbroken, tiny_npz, tm
     helpers.assert_same_weights(zoo.load(tmp_path), unbroken[1])
 
 
-def test_replicas_learn_what_one_device_does(unbroken, tiny_npz, tmp_path):
-    helpers.assert_same_weights(train(tiny_npz, tmp_path, replicas=2), unbroken[1], 2e-3)
+def test_replicas_learn_what_one_device_does(tiny_npz, tmp_path):
+    flags = {"widths": "4,6", "epochs": 1, "validation_fraction": 0}
+    one, two = (train(tiny_npz, tmp_path / n, replicas=n, **flags) for n in "12")
+    helpers.assert_same_weights(one, two, 2e-4)
 
 
 @pytest.mark.parametrize(

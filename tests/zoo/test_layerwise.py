@@ -275,19 +275,24 @@ SCRIPT = """
 import os, sys
 os.environ["KERAS_BACKEND"], replicas = sys.argv[1], int(sys.argv[2])
 import contextlib, numpy as np
-from tests.own_models import trained_both_ways
+from tests.own_models import trained_by_each_schedule
 scope = contextlib.nullcontext
 if replicas > 1:
     import tensorflow as tf
     halves = [tf.config.LogicalDeviceConfiguration()] * replicas
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
     scope = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope
-np.savez(sys.argv[3], *trained_both_ways(scope))
+np.savez(sys.argv[3], *trained_by_each_schedule(scope))
 """
 
 
+@pytest.fixture(scope="module")
+def learned_here():
+    return own_models.trained_by_each_schedule()
+
+
 @pytest.mark.parametrize(("backend", "replicas"), [("jax", 1), ("tensorflow", 2)])
-def test_jax_and_two_replicas_learn_the_same(backend, replicas, tmp_path):
+def test_jax_and_two_replicas_learn_the_same(backend, replicas, learned_here, tmp_path):
     command = [sys.executable, "-c", SCRIPT, backend, str(replicas), tmp_path / "found.npz"]
     subprocess.run(command, check=True)
-    assert same(np.load(tmp_path / "found.npz").values(), own_models.trained_both_ways(), 1e-5)
+    assert same(np.load(tmp_path / "found.npz").values(), learned_here, 1e-5)
