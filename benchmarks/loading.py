@@ -1,10 +1,10 @@
 """Pictures a second with ImageNet's augmentation, beside `image_dataset_from_directory`.
 
-    python -m benchmarks.loading FOLDER
+    python -m benchmarks.loading FOLDER [--latency]
 
 FOLDER has a folder of pictures per class. They are saved again at ImageNet's usual 500 x 375, once
-and then four times over. `distant` is streamed, with 10 ms added to every read of a file.
-Each loader runs in its own process, and all its set-up is timed.
+and then four times over. Each loader runs in its own process, and all its set-up is timed.
+`--latency` compares our streamed loader with itself when 10 ms are added to every read of a file.
 """
 
 import functools
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.common import record, run
+from benchmarks.common import processor_kind, record, run
 
 BATCH, SIDE = 64, 224
 # Copies of each picture, and epochs. The paper trains each layer for 45.
@@ -70,15 +70,17 @@ LOADERS = {
     "keras": keras_epochs,
     "cached": functools.partial(our_epochs, cache_gb=16),
     "streamed": functools.partial(our_epochs, cache_gb=0),
-    "distant": distant_epochs,
 }
+
+
+DISKS = {"streamed": LOADERS["streamed"], "distant": distant_epochs}
 
 
 def time_loader(name: str, folder: Path, epochs: int) -> None:
     import tensorflow  # noqa: F401
 
     started = time.perf_counter()
-    times = [time.perf_counter() - started for _ in LOADERS[name](folder, epochs)]
+    times = [time.perf_counter() - started for _ in (LOADERS | DISKS)[name](folder, epochs)]
     (folder / "seconds.json").write_text(json.dumps([times[-1], times[-1] - times[0]]))
 
 
@@ -114,10 +116,22 @@ def measure(source: Path) -> None:
                 record("loading", row, key=["loader", "pictures"])
 
 
+def measure_latency(source: Path, epochs: int = 12) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        count = write_copies(source, Path(folder), 1)
+        for name in DISKS:
+            run("-m", __spec__.name, name, folder, epochs)
+            _, steady = json.loads(Path(folder, "seconds.json").read_text())
+            row = {"loader": name, "processor": processor_kind()}
+            record("loading_latency", row | {"per_second": epochs * count / steady}, key=list(row))
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case [source]:
             measure(Path(source))
+        case [source, "--latency"]:
+            measure_latency(Path(source))
         case [name, folder, epochs]:
             time_loader(name, Path(folder), int(epochs))
         case _:

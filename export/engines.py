@@ -110,7 +110,7 @@ def for_files(engine: Engine, paths: Sequence[str], precision: str) -> Engine:
         return engine
     try:
         rival, _ = _converted(engine, "litert", "float32", samples.noise(engine.view)[:2])
-    except InputError, ConversionError:
+    except Exception:  # LiteRT is missing or cannot take the model, which TensorFlow can.
         return engine
     return max(engine, rival, key=_rate)
 

@@ -9,7 +9,10 @@ ACCURACY_LOSS = 0.0015
 """The accuracy, or the R2, that int8 may be expected to lose."""
 
 FEATURE_ERROR = 0.1
-"""The error that int8 may give any other output, as a share of its spread among pictures."""
+"""The error that int8 may give features, as a share of their spread among pictures."""
+
+PREDICTION_ERROR = ACCURACY_LOSS**0.5
+"""Likewise for predictions of an unknown kind, which then lose no more R2 than quantities may."""
 
 # A sample of easy pictures has few near a decision. At least this share is taken to lie within one
 # logit of it, which is usual for a classifier that is right nine times in ten.
@@ -27,10 +30,14 @@ def damage(exact: Arrays, found: Arrays, task: Task | None) -> dict[str, float]:
     shares = {
         name: expected_loss(exact[name], found[name], task) / ACCURACY_LOSS
         if task and name == task.output
-        else (relative_error(exact[name], found[name]) / FEATURE_ERROR) ** 2
+        else (relative_error(exact[name], found[name]) / _limit(name)) ** 2
         for name in measured(exact)
     }
     return {name: np.inf if np.isnan(share) else share for name, share in shares.items()}
+
+
+def _limit(output: str) -> float:
+    return FEATURE_ERROR if output.startswith("features") else PREDICTION_ERROR
 
 
 def measured(outputs: Arrays) -> list[str]:

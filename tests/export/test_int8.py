@@ -49,6 +49,12 @@ def test_a_quantitys_loss_is_that_of_its_r2():
     )
 
 
+def test_a_users_predictions_may_err_less_than_features():
+    exact = dict.fromkeys(("features_2", "price"), np.array([[-1.0], [1.0]]))
+    found = fidelity.damage(exact, {name: each + 0.07 for name, each in exact.items()}, None)
+    assert found["features_2"] < 1 < found["price"]
+
+
 def test_answers_that_are_not_numbers_are_the_worst_damage():
     exact = {"features": np.eye(3)}
     assert fidelity.damage(exact, {"features": np.full((3, 3), np.nan)}, None)["features"] > 1
