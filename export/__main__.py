@@ -57,7 +57,7 @@ def export(settings: ExportSettings) -> None:
 
     stack, images = zoo.load(settings.model), settings.images
     needs_data = settings.precision == "int8" and not images
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
         written = save_layers(
             stack,
